@@ -4,7 +4,7 @@ from slimtrain.datasets import dataset_factory
 from slimtrain.datasets.image_files import ImageFiles, open_files
 from slimtrain.datasets.market import CameraSource
 from slimtrain.datasets.pipeline import Transform, evaluation_input, training_input
-from slimtrain.datasets.registry import names, open_split, register, split_names
+from slimtrain.datasets.registry import has_held_out_split, names, open_split, register, split_names
 from slimtrain.datasets.request import HELD_OUT_SPLITS, Request
 from slimtrain.datasets.segmentation import SegmentationSource, open_segmentation
 from slimtrain.datasets.source import Example, Reader, Source, UnreadableError
@@ -22,6 +22,7 @@ __all__ = [
     "UnreadableError",
     "dataset_factory",
     "evaluation_input",
+    "has_held_out_split",
     "names",
     "open_files",
     "open_segmentation",

@@ -46,12 +46,16 @@ def splits_in(directory: str, named: str | None = None) -> list[str]:
     """Returns the folders that are splits. A folder of photos called `train` is a class."""
     children = listing.subfolders(directory)
     usual = [name for name in children if name.lower() in SPLIT_NAMES or name == named]
-    if not any(_classes(os.path.join(directory, name)) for name in usual):
+    if not any(has_classes(os.path.join(directory, name)) for name in usual):
         return []
     others = [os.path.join(directory, name) for name in children if name not in usual]
     # Classes beside it show that `train` is one too, whose photos are sorted into folders.
     is_class = len(usual) == 1 and sum(_has_images(path, recursive=False) for path in others) > 1
     return [] if is_class else usual
+
+
+def has_classes(root: str) -> bool:
+    return any(_has_images(os.path.join(root, name)) for name in listing.subfolders(root))
 
 
 def _has_images(directory: str, *, recursive: bool = True) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,10 +14,12 @@ from slimtrain import console, files
 from slimtrain.datasets import caching
 from slimtrain.errors import UserError
 
-ROW = np.dtype([("file", "<i4"), ("number", "<i8"), ("offset", "<i8"), ("label", "<i8")])
+ROW = np.dtype(
+    [("file", "<i4"), ("number", "<i8"), ("offset", "<i8"), ("label", "<i8"), ("checksum", "<u4")]
+)
 # A record is its length (8 bytes), a checksum (4), the data and another checksum (4).
 HEADER_BYTES, _FOOTER_BYTES = 12, 4
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 # Unlike a dataset, this reader runs no op, so devices can still be set up after a scan. Unwrapping
 # it drops the notice that datasets are preferred.
@@ -42,15 +45,15 @@ def index_records(paths: Sequence[str], image_key: str, label_key: str | None) -
 def _scan(
     path: str, file: int, size: int, image_key: str, label_key: str | None, bar: tqdm
 ) -> np.ndarray:
-    rows: list[tuple[int, int, int, int]] = []
+    rows: list[tuple[int, ...]] = []
     offset = 0
     with (
         files.reporting(f"read {path}", "Check its permissions."),
         contextlib.suppress(tf.errors.DataLossError),
     ):
         for record in _iterate_records(path):
-            label = _label(record, image_key, label_key, record_name(path, len(rows)))
-            rows.append((file, len(rows), offset, label))
+            label, image = _parse(record, image_key, label_key, record_name(path, len(rows)))
+            rows.append((file, len(rows), offset, label, zlib.crc32(image)))
             length = HEADER_BYTES + len(record) + _FOOTER_BYTES
             offset += length
             bar.update(length)
@@ -67,19 +70,20 @@ def record_name(path: str, number: int) -> str:
     return f"{path}, record {number}"
 
 
-def _label(record: bytes, image_key: str, label_key: str | None, name: str) -> int:
+def _parse(record: bytes, image_key: str, label_key: str | None, name: str) -> tuple[int, bytes]:
     try:
         features = tf.train.Example.FromString(record).features.feature
     except DecodeError:
         raise UserError(f"{name} is no tf.train.Example. Convert the data again.") from None
     if image_key not in features or len(features[image_key].bytes_list.value) != 1:
         missing = f"image under {image_key!r}"
-    elif label_key is None:
-        return 0
-    elif label_key not in features or len(features[label_key].int64_list.value) != 1:
+    elif label_key and (
+        label_key not in features or len(features[label_key].int64_list.value) != 1
+    ):
         missing = f"single integer under {label_key!r}"
     else:
-        return features[label_key].int64_list.value[0]
+        label = features[label_key].int64_list.value[0] if label_key else 0
+        return label, features[image_key].bytes_list.value[0]
     raise UserError(
         f"{name} has no {missing}. Write one there. Its keys: {', '.join(sorted(features))}"
     )

@@ -39,6 +39,11 @@ class Records:
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def checksums(self) -> np.ndarray:
+        """The CRC-32 of each record's image."""
+        return self._rows["checksum"]
+
     def name_of(self, index: int) -> str:
         row = self._rows[index]
         return record_index.record_name(self._paths[row["file"]], row["number"])

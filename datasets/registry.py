@@ -1,6 +1,7 @@
 """Opens a split of a dataset, which is found by its name or by what its folder holds."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,8 +9,8 @@ import tensorflow as tf
 
 from slimtrain import errors, files
 from slimtrain.console import log
-from slimtrain.datasets import folders, listing, lists, market, slim_records
-from slimtrain.datasets.request import Request
+from slimtrain.datasets import folders, held_out, listing, lists, market, slim_records
+from slimtrain.datasets.request import HELD_OUT_SPLITS, Request
 from slimtrain.datasets.source import Source, shift_names
 from slimtrain.errors import UserError
 
@@ -38,6 +39,7 @@ def open_split(
     default_split: str = "train",
     labels_offset: int = 0,
     class_names: Sequence[str] | None = None,
+    validation_fraction: float = 0.0,
 ) -> Source:
     """Returns a split, counted and with its labels checked.
 
@@ -47,6 +49,8 @@ def open_split(
         dataset_name: One of `names()`, `tfds:NAME`, or None to detect the kind of data.
         labels_offset: Is subtracted from the labels and from the number of classes.
         class_names: The classes of a trained model, which fix the label of each class folder.
+        validation_fraction: For data without a held-out split, the share of each class that
+            stands in for one. Any other split is then what is left.
     """
     request = Request(
         files.normalize(dataset_dir) if dataset_dir else None,
@@ -54,7 +58,11 @@ def open_split(
         default_split,
         shift_names(class_names, -labels_offset) if class_names else None,
     )
-    source = with_offset(_open(dataset_name, request), labels_offset)
+    if validation_fraction:
+        source = _open_part(dataset_name, request, validation_fraction)
+    else:
+        source = _open(dataset_name, request)
+    source = with_offset(source, labels_offset)
     if class_names and source.class_names not in (None, list(class_names)):
         log.warning("the model's class names differ from those of %s.", source.description)
     return source
@@ -77,6 +85,48 @@ def split_names(dataset_dir: files.Path | None, name: str | None = None) -> Sequ
         return list(slim_records.files_by_split(directory, layout))
     splits = list(lists.lists_in(directory)) or market.splits_in(directory)
     return splits or folders.splits_in(directory) or [None]
+
+
+def has_held_out_split(dataset_dir: files.Path | None, dataset_name: str | None = None) -> bool:
+    """Whether the data has a split of its own to validate on."""
+    return _held_out_split(dataset_dir, dataset_name) is not None
+
+
+def _held_out_split(dataset_dir: files.Path | None, name: str | None) -> str | None:
+    path = files.normalize(dataset_dir) if dataset_dir else None
+    if name in _REGISTERED:
+        try:
+            splits: Sequence[str | None] = [_open(name, Request(path, None, "validation")).split]
+        except UserError:
+            return None
+    else:
+        splits = split_names(path, name)
+    held = (split for split in splits if split and split.lower() in HELD_OUT_SPLITS)
+    if (
+        path
+        and tf.io.gfile.isdir(path)
+        and splits == folders.splits_in(path)
+        and not lists.lists_in(path)
+    ):
+        # A competition's `test` is a heap of images without labels.
+        held = (split for split in held if folders.has_classes(os.path.join(path, split)))
+    return next(held, None)
+
+
+def _open_part(name: str | None, request: Request, fraction: float) -> Source:
+    if not 0 < fraction < 1:
+        raise UserError(f"--validation_fraction is {fraction}. Give a share such as 0.1.")
+    path = request.dataset_dir
+    if own := _held_out_split(path, name):
+        raise UserError(
+            f"{path or name} has its own held-out split, {own!r}. Leave --validation_fraction out."
+        )
+    wants_held = (request.split or request.default_split).lower() in HELD_OUT_SPLITS
+    if wants_held:
+        request = dataclasses.replace(request, split=None, default_split="train")
+    root = os.path.dirname(path) if path and lists.is_named_directly(path) else path
+    rest, held = held_out.divide(_open(name, request), fraction, root or "")
+    return held if wants_held else rest
 
 
 def _open(name: str | None, request: Request) -> Source:

@@ -26,6 +26,8 @@ class Request:
         candidates = [wanted]
         if not self.split and wanted in HELD_OUT_SPLITS:
             candidates += HELD_OUT_SPLITS
+        elif not self.split and wanted == "train":
+            candidates.append("training")
         by_lower_case = {name.lower(): name for name in present}
         for candidate in candidates:
             found = candidate if candidate in present else by_lower_case.get(candidate.lower())

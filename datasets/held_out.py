@@ -1,0 +1,102 @@
+"""Holds a share of each class back for validation, in data that has no split for it.
+
+Each example has a lot between 0 and 1 that depends on nothing but itself, and is held back if its
+lot is below the share. So adding or removing other examples does not move it. The one exception
+is a class that would lie all on one side: it lends the example nearest the line to the other.
+"""
+
+import dataclasses
+import hashlib
+import os
+import re
+import unicodedata
+
+import numpy as np
+import tensorflow as tf
+
+from slimtrain.datasets.records import Records
+from slimtrain.datasets.source import Column, Example, Reader, Source
+from slimtrain.errors import UserError
+
+_LAST_NUMBER = re.compile(r"(.*\D|)(\d{1,18})(\D*)", re.DOTALL)
+# The multiples of the golden ratio fill the unit interval more evenly than any others.
+_GOLDEN = 0x9E3779B97F4A7C15
+_WHOLE = 1 << 64
+
+
+class Subset:
+    """Some of another reader's examples."""
+
+    def __init__(self, whole: Reader, indices: np.ndarray) -> None:
+        self.whole, self.indices = whole, indices
+        self._column = Column(indices, tf.int64)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def name_of(self, index: int) -> str:
+        return self.whole.name_of(int(self.indices[index]))
+
+    def read(self, index: tf.Tensor) -> Example:
+        return self.whole.read(self._column[index])
+
+    def read_slowly(self, index: int) -> dict[str, np.ndarray]:
+        return self.whole.read_slowly(int(self.indices[index]))
+
+
+def divide(source: Source, fraction: float, root: str) -> tuple[Source, Source]:
+    """Returns what is left for training, and what is held back. Files are named from `root`."""
+    if source.labels is None or type(source) is not Source:
+        raise UserError(
+            f"{source.description} cannot be divided by class. Leave --validation_fraction out."
+        )
+    is_held = _choose(_lots(source.reader, root), source.labels, fraction)
+    if not is_held.any():
+        raise UserError(
+            f"no class in {source.description} has two images, so none can be held back. Add "
+            "images, or leave --validation_fraction out."
+        )
+
+    def part(indices: np.ndarray, split: str, words: str) -> Source:
+        return dataclasses.replace(
+            source,
+            reader=Subset(source.reader, indices),
+            description=f"the part of {source.description} that is {words}",
+            split=split,
+            labels=np.take(source.labels, indices),
+            nominal_examples=None,
+        )
+
+    return (
+        part(np.flatnonzero(~is_held), source.split or "train", "left for training"),
+        part(np.flatnonzero(is_held), "validation", "held back"),
+    )
+
+
+def _choose(lots: np.ndarray, labels: np.ndarray, fraction: float) -> np.ndarray:
+    is_held = lots < fraction
+    order = np.lexsort((lots, labels))
+    _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    is_held[order[starts]] = True
+    # Second, so that a class of one image is trained on.
+    is_held[order[starts + counts - 1]] = False
+    return is_held
+
+
+def _lots(reader: Reader, root: str) -> np.ndarray:
+    if isinstance(reader, Records):
+        # A record has no name, and its place changes when the data is converted again.
+        return reader.checksums / (1 << 32)
+    given, absolute = os.path.join(root, ""), os.path.join(os.path.abspath(root), "")
+    names = (reader.name_of(index) for index in range(len(reader)))
+    lots = (_lot(name.removeprefix(given).removeprefix(absolute)) for name in names)
+    return np.fromiter(lots, float, len(reader))
+
+
+def _lot(name: str) -> float:
+    """As good as random, except that names which count up get evenly spread lots."""
+    name, number = unicodedata.normalize("NFC", name).removeprefix("./"), 0
+    if match := _LAST_NUMBER.fullmatch(name):
+        name, number = f"{match[1]}#{match[3]}", int(match[2])
+    digest = hashlib.blake2b(name.encode(errors="surrogateescape"), digest_size=8).digest()
+    return (int.from_bytes(digest) + number * _GOLDEN) % _WHOLE / _WHOLE
