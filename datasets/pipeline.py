@@ -17,6 +17,8 @@ Dataset: TypeAlias = tf.data.Dataset
 Transform = Callable[[Example, tf.Tensor], Example]
 Draw = Callable[[tf.Tensor], tf.Tensor]
 
+_OF_THE_BATCH = 1
+
 
 def training_input(
     source: Source,
@@ -27,6 +29,7 @@ def training_input(
     num_threads: int | None = None,
     num_readers: int | None = None,
     class_groups: tuple[int, int] | None = None,
+    batch_transform: Transform | None = None,
 ) -> Callable[[InputContext], Dataset]:
     """Returns a function that makes a worker's endless batches, from the context's first step.
 
@@ -36,6 +39,8 @@ def training_input(
 
     With `class_groups=(P, K)`, the sequence has no epochs. It is made of groups of P classes by K
     examples, each drawn from the seed and its position, and a batch holds whole groups.
+
+    `batch_transform(batch, seed)` comes last. Its seed follows from the batch's first position.
     """
     _check_positive(batch_size=batch_size, num_threads=num_threads, num_readers=num_readers)
     if class_groups:
@@ -49,12 +54,21 @@ def training_input(
         example_seed = _seed(seed, position)
         return transform(reading.or_substitute(source, index, attempt, example_seed), example_seed)
 
+    def finish_batch(position: tf.Tensor, batch: Example) -> Example:
+        assert batch_transform
+        # The first example has used the position's own seed.
+        return batch_transform(batch, tf.random.fold_in(_seed(seed, position), _OF_THE_BATCH))
+
     def dataset_fn(context: InputContext) -> Dataset:
         slots = _training_slots(draw, count, batch_size, seed, context)
         indices = slots.map(lambda _, index: index)
         attempts = reading.try_reading(source, indices, num_readers or tf.data.AUTOTUNE)
         examples = Dataset.zip(slots, attempts).map(finish, num_threads or tf.data.AUTOTUNE)
-        return _prefetched(examples.batch(batch_size, drop_remainder=True))
+        batches = examples.batch(batch_size, drop_remainder=True)
+        if batch_transform:
+            firsts = slots.map(lambda position, _: position).shard(batch_size, 0)
+            batches = Dataset.zip(firsts, batches).map(finish_batch)
+        return _prefetched(batches)
 
     return dataset_fn
 

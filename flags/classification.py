@@ -8,7 +8,7 @@ from slimtrain.flags.deployment import Devices
 from slimtrain.flags.following import Following
 from slimtrain.flags.optimization import Optimizer, Schedule
 from slimtrain.flags.parsing import Program
-from slimtrain.flags.training import Training, WarmStart
+from slimtrain.flags.training import Planning, Training, WarmStart
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,13 +57,52 @@ class Data(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifierTraining(Data, Model, WarmStart, Origin, Optimizer, Schedule, Training):
+class Augmentation(Options):
+    """Augmentation"""
+
+    augmentation: str = flag(
+        "slim",
+        "slim is that of --preprocessing_name. The others are gentler, and take its place.",
+        choices=("slim", "crop_and_flip", "shift", "none"),
+    )
+    randaugment_magnitude: float = flag(
+        0.0, "Above 0, adds RandAugment at this strength, up to 10.", at_least=0, at_most=10
+    )
+    randaugment_layers: int = flag(2, "Its changes to each image.", at_least=1, at_most=10)
+    mixup_alpha: float = flag(0.0, "Above 0, blends pairs of images. 0.2 is usual.", at_least=0)
+    cutmix_alpha: float = flag(
+        0.0, "Above 0, pastes a box of one image into another. 1 is usual.", at_least=0
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierTraining(
+    Data, Model, WarmStart, Origin, Augmentation, Optimizer, Schedule, Planning, Training
+):
     """Trains or fine-tunes an image classifier. Run it again to resume."""
 
+    preset: str | None = flag(
+        None,
+        "Chooses the flags that you leave out, from the data and the checkpoint, and prints them.",
+        choices=("finetune",),
+    )
     batch_size: int = flag(32, "The examples in one clone's batch.", at_least=1)
     train_image_size: int | None = flag(None, "Unset, the net's own.", at_least=1)
     label_smoothing: float = flag(0.0, "The share spread over all classes.", at_least=0, at_most=1)
     validation_split_name: str | None = flag(None, "The split that --eval_every_n_steps scores.")
+    validation_fraction: float = flag(
+        0.0, "For data with no validation split, the share to hold back.", at_least=0, at_most=1
+    )
+    class_weights: str | None = flag(
+        None,
+        "Factors on the loss: balanced, a number for each class, or pairs as in cat=2,dog=0.5.",
+    )
+    freeze_batch_norm: bool = flag(
+        False, "Batch norm uses and keeps the checkpoint's statistics. Its gamma and beta train."
+    )
+    head_rate_multiplier: float = flag(
+        1.0, "A factor on the rate of what --checkpoint_exclude_scopes starts afresh.", at_least=0
+    )
     num_readers: int = flag(
         4, "Images that are read at once. If it is not given, it tunes itself.", at_least=1
     )
@@ -83,6 +122,12 @@ class ClassifierEvaluation(Data, Model, Origin, Following, Devices, Program):
         "test", "The split to read. If it is not given and absent: validation, or val."
     )
     batch_size: int = flag(100, "The examples in one clone's batch.", at_least=1)
+    validation_fraction: float = flag(
+        0.0,
+        "The share that was held back. If it is not given, as in training on the same data.",
+        at_least=0,
+        at_most=1,
+    )
     max_num_batches: int | None = flag(None, "Scores only the first so many.", at_least=0)
     eval_image_size: int | None = flag(None, "Unset, as in training.", at_least=1)
     moving_average_decay: float | None = flag(

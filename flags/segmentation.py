@@ -12,7 +12,7 @@ from slimtrain.flags.optimization import OPTIMIZER_FLAGS, Optimizer
 from slimtrain.flags.parsing import Program
 from slimtrain.flags.segmentation_data import SegmentationData
 from slimtrain.flags.segmentation_model import Common
-from slimtrain.flags.training import Training, WarmStart
+from slimtrain.flags.training import Planning, Training, WarmStart
 
 POLICY_FLAGS = {
     "poly": ("learning_power", "decay_steps", "end_learning_rate"),
@@ -77,7 +77,7 @@ class Augmentation(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SegmentationTraining(
-    SegmentationData, Common, Augmentation, Loss, WarmStart, Policy, Optimizer, Training
+    SegmentationData, Common, Augmentation, Loss, WarmStart, Policy, Optimizer, Planning, Training
 ):
     """Trains or fine-tunes a segmentation model. Run it again to resume."""
 
@@ -103,7 +103,7 @@ class SegmentationTraining(
     save_summaries_images: bool = flag(False, "Adds images, labels and predictions to summaries.")
     profile_logdir: str | None = flag(None, "Where to write a profile of the first steps.")
     startup_delay_steps: int = flag(15, "Has no effect: workers start at once.", at_least=0)
-    num_examples: int | None = flag(None, "Has no effect: the policies count steps.", at_least=1)
+    num_examples: int | None = flag(None, "The size of an epoch, for --num_epochs.", at_least=1)
 
     train_dir: str = flag("", "Where the run is written, and resumed from.")
     max_number_of_steps: int = flag(30000, "The global step at which to stop.", at_least=0)

@@ -96,15 +96,9 @@ def _distort(
     kernels = _RESIZE_KERNELS[:1] if fast_mode else _RESIZE_KERNELS
     orders = [_FAST_ORDER] if fast_mode else _FULL_ORDERS
     resizes = [functools.partial(ops.resize, image, height, width, kernel) for kernel in kernels]
-    image = tf.image.stateless_random_flip_left_right(_one_of(resizes, kernel_seed), flip_seed)
+    image = tf.image.stateless_random_flip_left_right(ops.one_of(resizes, kernel_seed), flip_seed)
     changes = [functools.partial(_change_color, image, order, color_seeds) for order in orders]
-    return tf.clip_by_value(_one_of(changes, order_seed), 0.0, 1.0)
-
-
-def _one_of(branches: Sequence[functools.partial], seed: tf.Tensor) -> tf.Tensor:
-    if len(branches) == 1:
-        return branches[0]()
-    return tf.switch_case(ops.random_integer(seed, 0, len(branches) - 1), branches)
+    return tf.clip_by_value(ops.one_of(changes, order_seed), 0.0, 1.0)
 
 
 def _change_color(image: tf.Tensor, order: Sequence[str], seeds: list[tf.Tensor]) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """The steps that the families share. Each takes one image of [height, width, channels]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
@@ -18,6 +18,13 @@ def split_seed(seed: tf.Tensor | None, count: int) -> list[tf.Tensor]:
 def random_integer(seed: tf.Tensor, low: Size, high: Size) -> tf.Tensor:
     """Draws from `low` to `high`, both included."""
     return tf.random.stateless_uniform([], seed, low, high + 1, tf.int32)
+
+
+def one_of(branches: Sequence[Callable[[], tf.Tensor]], seed: tf.Tensor) -> tf.Tensor:
+    """Runs one of the branches, each with the same odds."""
+    if len(branches) == 1:
+        return branches[0]()
+    return tf.switch_case(random_integer(seed, 0, len(branches) - 1), branches)
 
 
 def resize(
@@ -40,7 +47,7 @@ def crop(image: tf.Tensor, top: Size, left: Size, height: Size, width: Size) -> 
     return tf.ensure_shape(cropped, [*sides, image.shape[-1]])
 
 
-def random_crop(image: tf.Tensor, height: int, width: int, seed: tf.Tensor) -> tf.Tensor:
+def random_crop(image: tf.Tensor, height: Size, width: Size, seed: tf.Tensor) -> tf.Tensor:
     slack = tf.shape(image)[:2] - [height, width]
     corner = tf.random.stateless_uniform([2], seed, 0, tf.int32.max, tf.int32) % (slack + 1)
     return crop(image, corner[0], corner[1], height, width)

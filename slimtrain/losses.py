@@ -9,21 +9,34 @@ from slimtrain import layers
 
 
 def softmax_cross_entropy(
-    labels: tf.Tensor, logits: tf.Tensor, label_smoothing: float = 0.0
+    labels: tf.Tensor,
+    logits: tf.Tensor,
+    label_smoothing: float = 0.0,
+    class_weights: Sequence[float] | None = None,
 ) -> tf.Tensor:
     """The batch's mean cross-entropy against `onehot * (1 - s) + s / classes`, in float32.
 
     `labels` are class numbers, or distributions of the shape of `logits`. A class number out of
     range gives NaN, which stops training, where slim's one-hot encoding gave a loss of 0.
+
+    `class_weights` multiply each example's loss by the weight of its class. An example that is a
+    mixture counts as its parts do. The mean stays one over the examples, not over the weights.
     """
     logits, labels = tf.cast(logits, tf.float32), tf.convert_to_tensor(labels)
     classes = logits.shape[-1]
     if labels.dtype.is_integer and labels.shape.rank != logits.shape.rank:
         labels = tf.one_hot(labels, classes)
         labels /= tf.reduce_sum(labels, axis=-1, keepdims=True)
-    targets = tf.cast(labels, tf.float32) * (1 - label_smoothing) + label_smoothing / classes
+    labels, weights = tf.cast(labels, tf.float32), None
+    if class_weights is not None:
+        # The kernel's gradient is right only for targets that sum to 1.
+        labels *= tf.constant(class_weights, tf.float32)
+        weights = tf.reduce_sum(labels, axis=-1)
+        labels = tf.math.divide_no_nan(labels, weights[..., None])
+    targets = labels * (1 - label_smoothing) + label_smoothing / classes
     targets = tf.ensure_shape(targets, logits.shape)
-    return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(targets, logits))
+    losses = tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+    return tf.reduce_mean(losses if weights is None else weights * losses)
 
 
 def pixel_cross_entropy(

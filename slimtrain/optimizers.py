@@ -148,6 +148,27 @@ class Adam(Optimizer):
 
 
 @dataclasses.dataclass(frozen=True)
+class AdamW(Adam):
+    """`w -= rate * weight_decay * w`, and then Adam's step (Loshchilov and Hutter 2019).
+
+    Only kernels decay: variables of two axes or more, so no bias and no parameter of a norm. Build
+    the model without `weight_decay`, whose L2 term would join the loss as well.
+    """
+
+    weight_decay: float = 0.01
+
+    @property
+    def kernel(self) -> str:
+        return "Adam"
+
+    def apply(self, variable: tf.Variable, gradient: Any, rate: tf.Tensor, **state: Any) -> None:
+        if self.weight_decay and variable.shape.rank > 1:
+            share = tf.cast(rate * self.weight_decay, variable.dtype)
+            tf.raw_ops.AssignSubVariableOp(resource=variable.handle, value=share * variable)
+        super().apply(variable, gradient, rate, **state)
+
+
+@dataclasses.dataclass(frozen=True)
 class Adagrad(Optimizer):
     """`a += g^2;  w -= rate * g / sqrt(a)`"""
 

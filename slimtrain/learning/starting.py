@@ -53,8 +53,17 @@ def _resume(
     step: TrainStep, state: dict[str, Variable], checkpoint: checkpoints.Checkpoint
 ) -> None:
     check_resumable(checkpoint, step.model_variables)
+    # A norm that is frozen from now on is better off with the recalibrated statistics.
+    moving = {id(value) for norm in step.batch_norms for value in norm.statistics}
+    frozen = {name for name, v in step.model_variables.items() if id(v) not in moving}
+    raw = {
+        name
+        for name in state
+        if name + RAW_SUFFIX in checkpoint
+        and name.removesuffix(checkpoints.SHADOW_SUFFIX) not in frozen
+    }
     found = {
-        name + RAW_SUFFIX if name + RAW_SUFFIX in checkpoint else name: variable
+        name + RAW_SUFFIX if name in raw else name: variable
         for name, variable in state.items()
         if name in checkpoint
     }

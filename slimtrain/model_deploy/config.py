@@ -79,7 +79,7 @@ class DeploymentConfig:
         if sync_replicas and (num_ps_tasks or (self.cluster and self.cluster.tasks("ps"))):
             log.info("Synchronous replicas need no parameter servers, so none is used.")
             num_ps_tasks = 0
-        _check_counts(self.cluster, job_name, replica_id, num_replicas, num_ps_tasks)
+        check_counts(self.cluster, job_name, replica_id, num_replicas, num_ps_tasks)
         self.strategy = self._create_strategy(tpu, cluster_timeout_secs)
         if self.strategy is not tf.distribute.get_strategy():
             self.strategy.deployment_config = self
@@ -204,7 +204,7 @@ class DeploymentConfig:
         return self._workers.strategy
 
 
-def _check_counts(
+def check_counts(
     cluster: clusters.Cluster | None, job: str, task: int, workers: int, servers: int
 ) -> None:
     """Refuses slim's counts where they are not those of the cluster. Defaults always pass."""

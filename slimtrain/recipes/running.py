@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from slimtrain import checkpoints, datasets, errors, evaluation, files, learning
+from slimtrain import checkpoints, datasets, errors, evaluation, files
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.deployment import Deployment
@@ -38,6 +38,8 @@ def train(method: type[Recipe[F]], options: F) -> None:
             options = options.falling_back_on(method.flags_of(start), start.path)
             trainer = dataclasses.replace(trainer, options=options)
         source = open_data(options, options.stated("dataset_split_name"))
+        trainer = trainer.limited(options.num_examples or source.num_examples, options.batch_size)
+        options = trainer.options
         record = _record(method.name, options, source)
         for name in method.model_flags:
             trainer.check_same_run(record, name)
@@ -125,8 +127,8 @@ def _fit(
     if trainer.checkpoint and options.checkpoint_path:
         log.info("Ignoring --checkpoint_path, since %s has a checkpoint.", options.train_dir)
     init_fn = None if trainer.checkpoint else recipe.init_fn()
-    per_step = options.batch_size * trainer.aggregated * options.gradient_accumulation_steps
-    updates = recipe.updates((options.num_examples or source.num_examples) / per_step)
+    examples = options.num_examples or source.num_examples
+    updates = recipe.updates(trainer.schedule_epoch(examples, options.batch_size))
     step = trainer.create_step(recipe.model, recipe.loss, updates, options.moving_average_decay)
     data = recipe.training_input(
         source,
@@ -141,25 +143,25 @@ def _fit(
             data,
             record,
             batch_size=options.batch_size,
+            examples=examples,
             init_fn=init_fn,
-            hooks=_validation(recipe, held_out, record),
+            validation=_validation(recipe, held_out, record),
             more_summaries=lambda: recipe.summarize(first_batch()),
         )
 
 
 def _validation(
     recipe: Recipe[Any], held_out: datasets.Source | None, record: RunFile
-) -> list[learning.Hook]:
+) -> Validation | None:
     options = recipe.options
     if not options.eval_every_n_steps:
-        return []
+        return None
     if held_out is None:
         raise UserError(
             "--eval_every_n_steps needs images that training does not see. Add a split called "
             "validation, or name one with --validation_split_name."
         )
-    validation = Validation(recipe.scorer(held_out, None), recipe.metric, options.train_dir, record)
-    return [learning.Hook(validation, options.eval_every_n_steps)]
+    return Validation(recipe.scorer(held_out, None), recipe.metric, options, record)
 
 
 def _holds_out(options: RecipeFlags, source: datasets.Source) -> bool:

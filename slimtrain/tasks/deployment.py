@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import keras
 
 from slimtrain import errors
+from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.deployment import Deployment, Devices
-from slimtrain.model_deploy import DeploymentConfig
+from slimtrain.model_deploy import DeploymentConfig, cluster
+from slimtrain.model_deploy.config import check_counts
 from slimtrain.tasks.optimization import warn_of_unused
 
 
@@ -34,6 +36,19 @@ def on_cluster(options: Deployment) -> DeploymentConfig:
         tpu=options.tpu,
         cluster_timeout_secs=options.cluster_timeout_secs,
     )
+
+
+def rehearsed(options: Deployment) -> tuple[DeploymentConfig, int]:
+    """Returns this machine's devices, and the workers that would share a step. Contacts no one."""
+    _check_master(options)
+    job, task, servers = options.job_name, options.task, options.num_ps_tasks
+    found = cluster.find(options.worker_hosts or (), options.ps_hosts or (), job, task, servers)
+    check_counts(found, job, task, options.worker_replicas, 0 if options.sync_replicas else servers)
+    together = found and (options.sync_replicas or not found.tasks("ps"))
+    if options.tpu:
+        log.warning("a dry run does not reach the TPU, so this plan is for one of its cores.")
+    config = DeploymentConfig(options.num_clones, options.clone_on_cpu, standalone=True)
+    return config, len(found.trainers) if found and together else 1
 
 
 def replicas_to_aggregate(options: Deployment, workers: int) -> int:

@@ -1,5 +1,6 @@
 """From flags to an optimizer with its schedule."""
 
+import math
 from collections.abc import Collection, Iterable
 
 from slimtrain import optimizers, schedules
@@ -7,11 +8,13 @@ from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags import Options
 from slimtrain.flags.optimization import OPTIMIZER_FLAGS, SCHEDULE_FLAGS, Optimizer, Schedule
+from slimtrain.flags.training import Running
 
 _OPTIMIZERS = {
     "adadelta": optimizers.Adadelta,
     "adagrad": optimizers.Adagrad,
     "adam": optimizers.Adam,
+    "adamw": optimizers.AdamW,
     "ftrl": optimizers.Ftrl,
     "momentum": optimizers.Momentum,
     "rmsprop": optimizers.RMSProp,
@@ -24,6 +27,8 @@ def optimizer(options: Optimizer, learning_rate: optimizers.LearningRate) -> opt
     every = [name for flags in OPTIMIZER_FLAGS.values() for name in flags.values()]
     warn_of_unused(options, every, used.values(), f"under --optimizer={options.optimizer}")
     arguments = {argument: getattr(options, name) for argument, name in used.items()}
+    if options.optimizer == "adamw":
+        arguments["weight_decay"] = options.weight_decay
     return _OPTIMIZERS[options.optimizer](learning_rate, **arguments)
 
 
@@ -32,6 +37,10 @@ def schedule(options: Schedule, steps_per_epoch: float) -> schedules.Schedule:
     kind, rate = options.learning_rate_decay_type, options.learning_rate
     every = [name for flags in SCHEDULE_FLAGS.values() for name in flags]
     warn_of_unused(options, every, SCHEDULE_FLAGS[kind], f"under --learning_rate_decay_type={kind}")
+    warmup_steps = steps_per_epoch * options.warmup_epochs
+    if kind == "cosine":
+        limit = options.max_number_of_steps if isinstance(options, Running) else None
+        return _cosine(rate, limit, math.ceil(warmup_steps))
     decay_steps = int(steps_per_epoch * options.num_epochs_per_decay)
     if kind == "fixed":
         base, text = schedules.fixed(rate), "fixed"
@@ -48,10 +57,26 @@ def schedule(options: Schedule, steps_per_epoch: float) -> schedules.Schedule:
     else:
         base = schedules.polynomial_decay(rate, decay_steps, options.end_learning_rate)
         text = f"falling to {options.end_learning_rate:g} over {decay_steps} steps (decay steps)"
-    warmup_steps = steps_per_epoch * options.warmup_epochs
     warmup = f", with a warm-up of {warmup_steps:.0f} steps" if warmup_steps else ""
     log.info("Learning rate: %g, %s%s.", rate, text, warmup)
     return schedules.with_warmup(base, rate, warmup_steps)
+
+
+def _cosine(rate: float, limit: int | None, warmup_steps: int) -> schedules.Schedule:
+    if limit is None:
+        raise UserError(
+            "a cosine falls over the whole run, and this one has no end. Add --num_epochs or "
+            "--max_number_of_steps."
+        )
+    if warmup_steps > limit > 0:
+        raise UserError(
+            f"the warm-up takes {warmup_steps} steps, and the run only {limit}. Lower "
+            "--warmup_epochs, or train for longer."
+        )
+    warmup = f", after a warm-up of {warmup_steps} steps" if warmup_steps else ""
+    log.info("Learning rate: %g, falling as a cosine to 0 at step %d%s.", rate, limit, warmup)
+    falling = schedules.cosine_decay(rate, max(limit - warmup_steps, 1))
+    return schedules.with_slow_start(falling, 0.0, warmup_steps, linear=True)
 
 
 def warn_of_unused(

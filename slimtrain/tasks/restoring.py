@@ -11,6 +11,7 @@ from slimtrain import checkpoints, layers, learning
 from slimtrain.checkpoints import Checkpoint, MissingVariablesError, ShapeMismatchError
 from slimtrain.console import log
 from slimtrain.errors import UserError
+from slimtrain.tasks import run_file
 
 Misfit = MissingVariablesError | ShapeMismatchError
 # What to tell the user of a checkpoint that does not fit.
@@ -26,12 +27,18 @@ def restore(model: keras.Model, checkpoint: Checkpoint, averaged: bool, cure: Cu
     log.info("Using %s: %s.", checkpoint.path, which)
     norms = layers.find_layers(model, layers.BatchNormalization)
     decays = [norm.decay for norm in norms if norm.moves_statistics]
-    if learning.statistics_lag(checkpoint, max(decays, default=0.0)):
+    if learning.statistics_lag(checkpoint, max(decays, default=0.0)) and not _froze(checkpoint):
         log.warning(
             "batch norm's moving statistics lag behind the weights after only %d steps, which can "
             "cost much accuracy. To recalibrate them, resume the run for one more step.",
             checkpoint.global_step,
         )
+
+
+def _froze(checkpoint: Checkpoint) -> bool:
+    """Whether its run kept the statistics that it started from."""
+    flags = run.flags if (run := run_file.beside(checkpoint.path)) else {}
+    return bool(flags.get("freeze_batch_norm")) or not flags.get("fine_tune_batch_norm", True)
 
 
 def refuse_overwriting(checkpoint: Checkpoint, path: str, flag: str) -> None:

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import keras
 import tensorflow as tf
@@ -14,10 +14,12 @@ from slimtrain import checkpoints, files, learning
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.deployment import Deployment
+from slimtrain.flags.optimization import ADAMW_DEFAULTS, Optimizer, Schedule
 from slimtrain.flags.training import Training
 from slimtrain.model_deploy import DeploymentConfig
-from slimtrain.tasks import deployment, run_file
+from slimtrain.tasks import deployment, planning, run_file
 from slimtrain.tasks.run_file import RunFile
+from slimtrain.tasks.validation import Validation
 
 T = TypeVar("T", bound=Training)
 
@@ -43,6 +45,7 @@ class Trainer(Generic[T]):
         checkpoint: What the run resumes from, if anything.
         previous: The record of that run, unless slim wrote it.
         aggregated: The workers' gradients in a step under `--sync_replicas`, and else 1.
+        workers: Those that take each step together. A dry run's `config` does not know of them.
     """
 
     options: T
@@ -51,12 +54,36 @@ class Trainer(Generic[T]):
     checkpoint: str | None
     previous: RunFile | None
     aggregated: int
+    workers: int
 
     @property
     def parts(self) -> int:
         """The batches that each clone works through in one step."""
-        turns = max(self.aggregated // self.config.num_workers, 1)
+        turns = max(self.aggregated // self.workers, 1)
         return self.options.gradient_accumulation_steps * turns
+
+    @property
+    def total_clones(self) -> int:
+        return self.config.num_clones * self.workers
+
+    def global_batch(self, batch_size: int) -> int:
+        """Returns the examples in one step, from those in one clone's batch."""
+        return batch_size * self.parts * self.total_clones
+
+    def schedule_epoch(self, examples: int, batch_size: int) -> float:
+        """Returns the steps in an epoch of the schedule. Clones do not shorten that of slim's."""
+        options = self.options
+        if isinstance(options, Schedule) and options.learning_rate_decay_type == "cosine":
+            return examples / self.global_batch(batch_size)
+        return examples / batch_size / self.aggregated / options.gradient_accumulation_steps
+
+    def limited(self, examples: int, batch_size: int) -> Self:
+        """Turns `--num_epochs` into the step limit, which is what the run's record holds."""
+        if (epochs := self.options.num_epochs) is None:
+            return self
+        steps = math.ceil(round(epochs * examples / self.global_batch(batch_size), 6))
+        options = dataclasses.replace(self.options, max_number_of_steps=steps, num_epochs=None)
+        return dataclasses.replace(self, options=options)
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
@@ -72,6 +99,10 @@ class Trainer(Generic[T]):
         updates: Sequence[learning.Update],
         moving_average_decay: float | None,
     ) -> learning.TrainStep:
+        if isinstance(self.options, Optimizer) and self.options.optimizer == "adamw":
+            # Its decay takes the place of the L2 terms.
+            for weight in model.weights:
+                weight.regularizer = None
         return learning.create_train_step(
             model,
             loss_fn,
@@ -120,8 +151,10 @@ class Trainer(Generic[T]):
         record: RunFile,
         *,
         batch_size: int,
+        examples: int,
         init_fn: Callable[[], Any] | None,
-        hooks: Sequence[learning.Hook],
+        validation: Validation | None,
+        hooks: Sequence[learning.Hook] = (),
         more_summaries: Callable[[], Any] | None = None,
     ) -> None:
         def summarize() -> None:
@@ -132,10 +165,21 @@ class Trainer(Generic[T]):
         options, config = self.options, self.config
         if self.checkpoint:
             learning.check_resumable(self.checkpoint, step.model)
+        global_batch = self.global_batch(batch_size)
+        elsewhere = f", on each of {self.workers} workers" * (self.workers != config.num_workers)
         log.info(
-            "Strategy: %s. Global batch: %d. Seed: %d.",
-            *(config, batch_size * self.parts * config.total_clones, self.seed),
+            "Strategy: %s%s. Global batch: %d. Seed: %d.",
+            config,
+            elsewhere,
+            global_batch,
+            self.seed,
         )
+        planning.state(options, step, examples / global_batch)
+        if self._has_stopped_early(step, validation):
+            return
+        if planning.is_dry(options):
+            planning.rehearse(options, step, data, self.checkpoint, init_fn)
+            return
         if config.is_chief:
             record.write(options.train_dir)
         batches = min(math.ceil(RECALIBRATION_EXAMPLES / batch_size), MOST_RECALIBRATION_BATCHES)
@@ -151,10 +195,27 @@ class Trainer(Generic[T]):
             save_interval_secs=options.save_interval_secs,
             save_interval_steps=options.save_interval_steps,
             max_to_keep=options.max_to_keep or None,
-            hooks=hooks,
+            hooks=[*hooks, validation.hook()] if validation else hooks,
             recalibration_batches=batches if options.recalibrate_batch_norm else 0,
             steps_per_execution=options.steps_per_execution,
         )
+
+    def _has_stopped_early(self, step: learning.TrainStep, validation: Validation | None) -> bool:
+        if not (self.checkpoint and validation and self.options.early_stopping_patience):
+            return False
+        checkpoint = checkpoints.open_checkpoint(self.checkpoint)
+        decay = max((norm.decay for norm in step.batch_norms), default=0.0)
+        # A run that was killed as it stopped goes on to its next validation, and ends properly.
+        if self.options.recalibrate_batch_norm and learning.statistics_lag(checkpoint, decay):
+            return False
+        own = validation.reason_to_stop(checkpoint.global_step or 0)
+        if reason := self.config.exchange(own)[0]:
+            log.info(
+                "Nothing to do: this run stopped early, since %s. To go on, raise "
+                "--early_stopping_patience, or unset it with an empty value.",
+                reason,
+            )
+        return bool(reason)
 
 
 @contextlib.contextmanager
@@ -164,24 +225,38 @@ def start(options: T, task: str) -> Iterator[Trainer[T]]:
         flag = options.spelling("train_dir")
         raise UserError(f"{flag} is empty. Name the folder to write the run to.")
     options = dataclasses.replace(options, train_dir=files.normalize(options.train_dir))
-    config = deployment.on_cluster(options)
-    lock = checkpoints.locked(options.train_dir) if config.is_chief else contextlib.nullcontext()
-    with config.explaining_lost_tasks(), lock:
-        aggregated = deployment.replicas_to_aggregate(options, config.num_workers)
+    if options.num_epochs is not None and options.stated("max_number_of_steps") is not None:
+        flag = options.spelling("max_number_of_steps")
+        raise UserError(f"--num_epochs and {flag} both say when to stop. Drop one.")
+    with contextlib.ExitStack() as stack:
+        if planning.is_dry(options):
+            stack.enter_context(planning.printed())
+            config, workers = deployment.rehearsed(options)
+        else:
+            config = deployment.on_cluster(options)
+            workers = config.num_workers
+            stack.enter_context(config.explaining_lost_tasks())
+            if config.is_chief:
+                stack.enter_context(checkpoints.locked(options.train_dir))
+        aggregated = deployment.replicas_to_aggregate(options, workers)
         checkpoint = checkpoints.latest_checkpoint(options.train_dir, resumable=True)
         previous = run_file.read(options.train_dir) if checkpoint else None
         if previous:
             options = _inherit(options, previous, task)
+        if isinstance(options, Optimizer):
+            options = options.with_optimizer_defaults()
         drawn = config.exchange(random.SystemRandom().getrandbits(31))[0]
         seed = drawn if options.seed is None else options.seed
         options = dataclasses.replace(options, seed=seed)
-        yield Trainer(options, config, seed, checkpoint, previous, aggregated)
+        yield Trainer(options, config, seed, checkpoint, previous, aggregated, workers)
 
 
 def _inherit(options: T, previous: RunFile, task: str) -> T:
     if previous.task != task:
         raise UserError(f"{options.train_dir} holds a run of {previous.task}. Name another folder.")
     defaults = type(options)().values()
+    if previous.flags.get("optimizer") == "adamw":
+        defaults |= dict.fromkeys(ADAMW_DEFAULTS)
     # What is at its default stays unset, since some flags are detected when they are.
     inherited = {
         name: value
@@ -189,7 +264,7 @@ def _inherit(options: T, previous: RunFile, task: str) -> T:
         if name in defaults.keys() - _OF_THIS_START - options.given
         and value not in (None, defaults[name])
     }
-    if inherited:
-        flags = [f"{options.spelling(name)}={value}" for name, value in inherited.items()]
+    options = options.falling_back_on(inherited, f"{options.train_dir}/{run_file.NAME}")
+    if flags := [f"{options.spelling(k)}={v}" for k, v in inherited.items() if k in options.given]:
         log.info("From the run's %s: %s", run_file.NAME, " ".join(flags))
-    return options.falling_back_on(inherited, f"{options.train_dir}/{run_file.NAME}")
+    return options

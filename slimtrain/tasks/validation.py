@@ -1,4 +1,4 @@
-"""Validation during a run, and the checkpoint that did best."""
+"""Validation during a run, the checkpoint that did best, and stopping early."""
 
 import contextlib
 import json
@@ -8,36 +8,46 @@ from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
-from slimtrain import checkpoints, evaluation, files, learning
+from slimtrain import checkpoints, errors, evaluation, files, learning
 from slimtrain.console import log
 from slimtrain.errors import UserError
+from slimtrain.flags.training import Running
 from slimtrain.tasks.run_file import RunFile
 
 
 class Validation:
     """A hook that scores the model, by its moving averages if it has them.
 
-    The checkpoint with the highest `metric` so far is kept in `<train_dir>/best`.
+    The checkpoint with the highest `metric` so far is kept in `<train_dir>/best`. Its step is all
+    that early stopping needs to remember, so a resumed run stops where an unbroken one would.
     """
 
     def __init__(
-        self, score: Callable[[], Mapping[str, float]], metric: str, train_dir: str, record: RunFile
+        self,
+        score: Callable[[], Mapping[str, float]],
+        metric: str,
+        options: Running,
+        record: RunFile,
     ) -> None:
         self._score = score
         self._metric = metric
-        self._directory = os.path.join(train_dir, "best")
+        self._directory = os.path.join(options.train_dir, "best")
+        self._options = options
         self._record = record
 
-    def __call__(self, run: learning.Run) -> None:
+    def hook(self) -> learning.Hook:
+        return learning.Hook(self, self._options.eval_every_n_steps or 0)
+
+    def __call__(self, run: learning.Run) -> bool:
         averages = run.step.moving_averages
         # Every worker recalibrates, since their forward passes may talk to each other.
         with run.calibrated():
             if not run.is_chief:
-                return
+                return False
             with averages.swapped_in() if averages else contextlib.nullcontext():
                 metrics = dict(self._score())
             run.record({f"validation/{name}": value for name, value in metrics.items()})
-            is_best = metrics[self._metric] > self._best_so_far()
+            is_best = metrics[self._metric] > self._of_best(self._metric)
             log.info(
                 "Validation at step %d%s: %s%s",
                 run.global_step,
@@ -47,15 +57,32 @@ class Validation:
             )
             if is_best:
                 self._keep(run, metrics)
+        is_last = run.global_step == self._options.max_number_of_steps
+        if reason := not is_last and self.reason_to_stop(run.global_step):
+            log.info("Stopping early at step %d: %s.", run.global_step, reason)
+        return bool(reason)
 
-    def _best_so_far(self) -> float:
+    def reason_to_stop(self, step: int) -> str | None:
+        """Returns why the patience has run out by a step, if it has."""
+        patience, period = self._options.early_stopping_patience, self._options.eval_every_n_steps
+        if not patience or not period or (best := self._of_best("global_step")) < 0:
+            return None
+        if step // period - best // period < patience:
+            return None
+        return (
+            f"{self._metric} has not beaten its {self._of_best(self._metric):.4f} of step "
+            f"{best:.0f} in {errors.counted(patience, 'validation')}. That checkpoint is in "
+            f"{self._directory}"
+        )
+
+    def _of_best(self, key: str) -> float:
         path = os.path.join(self._directory, evaluation.METRICS_FILE)
         if not tf.io.gfile.exists(path):
             return -math.inf
         try:
-            return float(json.loads(files.read_text(path))[self._metric])
+            return float(json.loads(files.read_text(path))[key])
         except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{path} holds no {self._metric}. Move that folder away.") from error
+            raise UserError(f"{path} holds no {key}. Move that folder away.") from error
 
     def _keep(self, run: learning.Run, metrics: Mapping[str, float]) -> None:
         with checkpoints.CheckpointWriter(self._directory, max_to_keep=1) as writer:

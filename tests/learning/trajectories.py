@@ -10,7 +10,7 @@ import tests.tiny  # noqa: F401
 from slimtrain import flags, learning, nets
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.tasks import optimization, training
-from slimtrain.tasks.classification.training import create_step, loss_fn
+from slimtrain.tasks.classification.optimizing import create_step, loss_fn
 from tests.support import REFERENCE, assert_same_tensors, logged, reference, saved, words
 
 FOLDER = REFERENCE / "training"

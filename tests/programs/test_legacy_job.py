@@ -12,7 +12,7 @@ from slimtrain import datasets, eval_image_classifier, flags, learning, train_im
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.tasks import training
 from slimtrain.tasks.classification.classifier import Classifier
-from slimtrain.tasks.classification.training import create_step
+from slimtrain.tasks.classification.optimizing import create_step
 from tests.support import REFERENCE, logged, reference, relative_error, saved, words
 
 JOB = REFERENCE / "jobs" / "mobilenet_v1_025_rmsprop"

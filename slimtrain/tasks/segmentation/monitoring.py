@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import datasets, evaluation, files, learning
+from slimtrain import datasets, errors, evaluation, files, learning
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.evaluation import colormaps
@@ -29,10 +29,10 @@ def validation(
     model: keras.Model,
     training_data: datasets.SegmentationSource,
     record: RunFile,
-) -> list[learning.Hook]:
+) -> Validation | None:
     if not options.eval_every_n_steps:
         warn_of_unused(options, ["validation_split"], (), "without --eval_every_n_steps")
-        return []
+        return None
     alike = dataclasses.replace(
         options, num_classes=segmenter.num_classes, ignore_label=training_data.ignore_label
     )
@@ -43,10 +43,10 @@ def validation(
             f"{options.dataset_dir}/val.txt, and the others in train.txt."
         )
     labeller, transform = evaluation.PixelLabeller(model), segmenter.transform(source.ignore_label)
-    hook = Validation(
-        lambda: labeller.score(source, transform).metrics, "miou", options.train_dir, record
+    log.info(
+        "Validation: %s, %s.", source.description, errors.counted(source.num_examples, "image")
     )
-    return [learning.Hook(hook, options.eval_every_n_steps)]
+    return Validation(lambda: labeller.score(source, transform).metrics, "miou", options, record)
 
 
 def image_summaries(
@@ -82,7 +82,7 @@ def profiling(
     options: SegmentationTraining, config: DeploymentConfig
 ) -> Iterator[list[learning.Hook]]:
     """Profiles the chief until the yielded hook is first called."""
-    if not options.profile_logdir:
+    if not options.profile_logdir or options.dry_run:
         yield []
         return
     with contextlib.ExitStack() as stack:

@@ -88,6 +88,9 @@ def last_layers(options: SegmentationTraining) -> list[str]:
 
 
 def optimizer(options: SegmentationTraining) -> optimizers.Optimizer:
+    if options.optimizer == "adamw":
+        unused = ["last_layer_gradient_multiplier"]
+        warn_of_unused(options, unused, (), "under AdamW, which is blind to a gradient's scale")
     if options.optimizer != "adam":
         of_adam = ("adam_learning_rate", "adam_epsilon", "adam_follows_policy")
         warn_of_unused(options, of_adam, (), f"under --optimizer={options.optimizer}")

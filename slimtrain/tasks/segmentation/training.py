@@ -30,6 +30,9 @@ def train(options: SegmentationTraining) -> None:
         trainer = dataclasses.replace(trainer, options=options)
         batch_size = _clone_batch_size(trainer)
         source = open_data(options, options.stated("train_split"), "train")
+        examples = options.num_examples or source.num_examples
+        trainer = trainer.limited(examples, batch_size)
+        options = trainer.options
         record = _record(options, source)
         crop_size = options.train_crop_size
         segmenter = Segmenter(options, crop_size, record.num_classes, record.class_names)
@@ -47,7 +50,7 @@ def train(options: SegmentationTraining) -> None:
             seed=trainer.seed,
         )
         init_fn = _init_fn(trainer, step)
-        hooks = monitoring.validation(options, segmenter, step.model, source, record)
+        validation = monitoring.validation(options, segmenter, step.model, source, record)
         pictures = monitoring.image_summaries(options, step, source, data)
         with source.explaining_errors(), monitoring.profiling(options, trainer.config) as profile:
             trainer.train(
@@ -55,8 +58,10 @@ def train(options: SegmentationTraining) -> None:
                 data,
                 record,
                 batch_size=batch_size,
+                examples=examples,
                 init_fn=init_fn,
-                hooks=[*profile, *hooks],
+                validation=validation,
+                hooks=profile,
                 more_summaries=pictures,
             )
         if source.unreadable:
@@ -93,7 +98,8 @@ def _settled(options: SegmentationTraining) -> SegmentationTraining:
     """Warns of the flags that do nothing, and gives Adam one epsilon."""
     warn_of_unused(options, ["keep_aspect_ratio"], (), "here, as it had none in DeepLab")
     warn_of_unused(options, ["startup_delay_steps"], (), "here: workers start at once")
-    warn_of_unused(options, ["num_examples"], (), "here: the policies count steps, not epochs")
+    if options.num_epochs is None:
+        warn_of_unused(options, ["num_examples"], (), "without --num_epochs")
     if options.batch_norm_decay != SegmentationTraining.batch_norm_decay:
         log.warning("DeepLab ignored --batch_norm_decay. Here it caps the decay of every layer.")
     if options.optimizer == "adam" and "opt_epsilon" in options.given:
@@ -112,7 +118,7 @@ def _clone_batch_size(trainer: Trainer) -> int:
 
 
 def _warn_of_small_batch(trainer: Trainer, step: learning.TrainStep, batch_size: int) -> None:
-    seen = batch_size * (trainer.config.total_clones if trainer.options.sync_batch_norm else 1)
+    seen = batch_size * (trainer.total_clones if trainer.options.sync_batch_norm else 1)
     if step.batch_norms and seen < SMALLEST_SOUND_BATCH:
         log.warning(
             "batch norm sees %s at a time, too few for sound statistics. Raise --train_batch_size "

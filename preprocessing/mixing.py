@@ -1,0 +1,60 @@
+"""Mixup (Zhang et al. 2018) and CutMix (Yun et al. 2019), on a batch."""
+
+import tensorflow as tf
+
+from slimtrain.preprocessing import ops
+
+
+def mix(
+    images: tf.Tensor,
+    targets: tf.Tensor,
+    seed: tf.Tensor,
+    *,
+    mixup_alpha: float = 0.0,
+    cutmix_alpha: float = 0.0,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Mixes each image with the one before it, and their targets in the same proportion.
+
+    The share that an image keeps is drawn from `Beta(alpha, alpha)`, once for the batch. With both
+    alphas above 0, each method gets half of the batches.
+
+    Args:
+        images: Floats of [batch, height, width, channels].
+        targets: Distributions over the classes, [batch, classes].
+        seed: A stateless seed of two integers.
+    """
+    method_seed, share_seed, box_seed = ops.split_seed(seed, 3)
+
+    def blended() -> tf.Tensor:
+        return tf.fill(tf.shape(images)[1:3], _beta(mixup_alpha, share_seed))
+
+    def cut() -> tf.Tensor:
+        return _outside_box(tf.shape(images)[1:3], _beta(cutmix_alpha, share_seed), box_seed)
+
+    methods = [method for method, alpha in ((blended, mixup_alpha), (cut, cutmix_alpha)) if alpha]
+    if not methods:
+        return images, targets
+    kept = ops.one_of(methods, method_seed)
+    # The image's edge may clip the box, so the share is measured and is not the one drawn.
+    return _with_neighbour(images, kept[..., None]), _with_neighbour(targets, tf.reduce_mean(kept))
+
+
+def _with_neighbour(values: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(kept * values + (1 - kept) * tf.roll(values, 1, axis=0), values.shape)
+
+
+def _beta(alpha: float, seed: tf.Tensor) -> tf.Tensor:
+    # With a small alpha, both draws would often be 0 in float32.
+    draws = tf.random.stateless_gamma([2], seed, tf.constant(alpha, tf.float64), dtype=tf.float64)
+    return tf.cast(draws[0] / tf.reduce_sum(draws), tf.float32)
+
+
+def _outside_box(size: tf.Tensor, share: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Returns ones, and zeros in a box of the area `1 - share` around a random point."""
+    centre = tf.random.stateless_uniform([2], seed)
+
+    def is_near(axis: int) -> tf.Tensor:
+        places = (tf.range(size[axis], dtype=tf.float32) + 0.5) / tf.cast(size[axis], tf.float32)
+        return tf.abs(places - centre[axis]) < tf.sqrt(1 - share) / 2
+
+    return 1 - tf.cast(is_near(0)[:, None] & is_near(1), tf.float32)

@@ -1,0 +1,68 @@
+"""The images that a classifier's run does not train on."""
+
+import keras
+
+from slimtrain import datasets, errors, evaluation
+from slimtrain.console import log
+from slimtrain.errors import UserError
+from slimtrain.flags.classification import ClassifierTraining
+from slimtrain.tasks import optimization
+from slimtrain.tasks.classification.classifier import Classifier, open_data
+from slimtrain.tasks.run_file import RunFile
+from slimtrain.tasks.training import Trainer
+from slimtrain.tasks.validation import Validation
+
+
+def check_fraction(trainer: Trainer[ClassifierTraining]) -> None:
+    """Refuses to change what a run holds back."""
+    options = trainer.options
+    before = trainer.previous.flags.get("validation_fraction", 0.0) if trainer.previous else 0.0
+    if trainer.checkpoint and options.validation_fraction != before:
+        raise UserError(
+            f"{options.train_dir} holds a run with --validation_fraction={before}. With another, "
+            "its scores would count images that it has trained on. Leave the flag out, or train "
+            "into a new --train_dir."
+        )
+
+
+def validation(
+    options: ClassifierTraining, classifier: Classifier, model: keras.Model, record: RunFile
+) -> Validation | None:
+    if not options.eval_every_n_steps:
+        unused = ["validation_split_name"]
+        optimization.warn_of_unused(options, unused, (), "without --eval_every_n_steps")
+        return None
+    source = _open(options, classifier)
+    log.info(
+        "Validation: %s, %s.", source.description, errors.counted(source.num_examples, "image")
+    )
+    scorer = evaluation.ClassifierScorer(
+        model, source, classifier.transform(is_training=False), batch_size=options.batch_size
+    )
+    return Validation(lambda: scorer.score().metrics, "Accuracy", options, record)
+
+
+def _open(options: ClassifierTraining, classifier: Classifier) -> datasets.Source:
+    if not (
+        options.validation_split_name
+        or options.validation_fraction
+        or datasets.has_held_out_split(options.dataset_dir, options.stated("dataset_name"))
+    ):
+        raise UserError(
+            "--eval_every_n_steps needs images that training does not see. Hold some back with "
+            f"--validation_fraction=0.1, or give {options.dataset_dir} a split called validation."
+        )
+    source = open_data(
+        options,
+        options.validation_split_name,
+        default_split="validation",
+        labels_offset=options.labels_offset,
+        class_names=classifier.class_names,
+        validation_fraction=options.validation_fraction,
+    )
+    if source.split is None:
+        raise UserError(
+            f"{options.dataset_dir} has no splits. In place of --validation_split_name, hold "
+            "images back with --validation_fraction=0.1."
+        )
+    return source
