@@ -25,16 +25,16 @@ def training_input(
     batch_size = options.batch_size * trainer.parts
     return datasets.training_input(
         source,
-        _of_example(options, classifier),
+        of_example(options, classifier),
         batch_size=batch_size,
         seed=trainer.seed,
         num_threads=options.stated("num_preprocessing_threads"),
         num_readers=options.stated("num_readers"),
-        batch_transform=_of_batch(options, classifier.num_classes, batch_size),
+        batch_transform=of_batch(options, classifier.num_classes, batch_size),
     )
 
 
-def _of_example(options: ClassifierTraining, classifier: Classifier) -> datasets.Transform:
+def of_example(options: ClassifierTraining, classifier: Classifier) -> datasets.Transform:
     kind, magnitude = options.augmentation, options.randaugment_magnitude
     prepare = classifier.transform(is_training=kind == "slim")
     keep_size = preprocessing.family(classifier.preprocessing_name) in _AT_THEIR_OWN_SCALE
@@ -57,7 +57,7 @@ def _of_example(options: ClassifierTraining, classifier: Classifier) -> datasets
     return transform
 
 
-def _of_batch(
+def of_batch(
     options: ClassifierTraining, num_classes: int, batch_size: int
 ) -> datasets.Transform | None:
     alphas = {"mixup_alpha": options.mixup_alpha, "cutmix_alpha": options.cutmix_alpha}
