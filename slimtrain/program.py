@@ -9,6 +9,7 @@ import os
 import runpy
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -68,6 +69,8 @@ def _set_verbosity(verbosity: int) -> None:
     if verbosity < 1:
         # A filter, since TensorFlow sets the level of its logger when it loads.
         logging.getLogger("tensorflow").addFilter(_is_fatal)
+        # Pillow warns of large images, for which slimtrain has its own limit.
+        warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")
 
 
 def _is_fatal(record: logging.LogRecord) -> bool:
