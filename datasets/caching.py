@@ -7,22 +7,10 @@ import zipfile
 from collections.abc import Callable
 
 import numpy as np
-import tensorflow as tf
 
 from slimtrain import files
 from slimtrain.console import log
 from slimtrain.errors import UserError
-
-
-def version(path: str) -> tuple[str, int, int]:
-    """Returns a file's full name, its size and its time."""
-    with files.reporting(f"read {path}", "Check the path."):
-        if files.is_local(path):
-            # `gfile` rounds the time of a local file to the second.
-            local = os.stat(path)
-            return os.path.realpath(path), local.st_size, local.st_mtime_ns
-        stat = tf.io.gfile.stat(path)
-        return path, stat.length, stat.mtime_nsec
 
 
 def location(kind: str, key: object) -> str:

@@ -10,12 +10,23 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from slimtrain.datasets.source import UnreadableError
 
+# A file of a few kilobytes can claim a size that no memory holds. This many take 360 MB.
+MAX_PIXELS = 120_000_000
+_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
+
 # Pillow knows many more formats, some of which it reads by running another program.
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 
-# In these patterns, \C is any byte. The first matches PNG, WebP and 24-bit BMP: TensorFlow would
-# take the indices of a BMP with a palette for shades of grey.
-_NATIVE = r"(\CPNG|RIFF\C{4}WEBP|BM\C{26}\x18\x00)\C*"
+# In these patterns, \C is any byte. They match headers that give sides too short to pass the
+# limit, mostly by a high byte below 0x20. Larger images are left to Pillow, which counts exactly.
+SMALL_PNG = r"\CPNG\C{12}(\x00\x00[\x00-\x1f]\C){2}"
+_SMALL_WEBP = (
+    r"RIFF\C{4}WEBPVP8"
+    r"( \C{10}(\C[\x00-\x1f]){2}|X\C{8}(\C[\x00-\x1f]\x00){2}|L\C{8}[\x00-\x03\x10-\x13])"
+)
+# Of 24 bits only: TensorFlow would take the indices of a BMP with a palette for shades of grey.
+_SMALL_BMP = r"BM\C{16}(\C[\x00-\x1f]\x00\x00){2}\C{2}\x18\x00"
+_NATIVE = rf"({SMALL_PNG}|{_SMALL_WEBP}|{_SMALL_BMP})\C*"
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 # An EXIF orientation other than upright, in either byte order.
 _TURNED = (
@@ -32,7 +43,7 @@ def decode(data: tf.Tensor, channels: int, *, upright: bool = False) -> tf.Tenso
     is_jpeg = tf.strings.substr(data, 0, len(_JPEG_START)) == _JPEG_START
     native = tf.cond(
         is_jpeg,
-        lambda: _has_jpeg_end(data),
+        lambda: tf.cond(_has_jpeg_end(data), lambda: _is_small_jpeg(data), lambda: False),
         lambda: tf.strings.regex_full_match(tf.strings.substr(data, 0, 32), _NATIVE),
     )
     if upright:
@@ -42,6 +53,11 @@ def decode(data: tf.Tensor, channels: int, *, upright: bool = False) -> tf.Tenso
     data = tf.cond(native, lambda: data, lambda: tf.constant(b""))
     image = tf.io.decode_image(data, channels, expand_animations=False)
     return tf.ensure_shape(image, [None, None, channels])
+
+
+def _is_small_jpeg(data: tf.Tensor) -> tf.Tensor:
+    shape = tf.io.extract_jpeg_shape(data, tf.int64)
+    return shape[0] * shape[1] <= MAX_PIXELS
 
 
 def _has_jpeg_end(data: tf.Tensor) -> tf.Tensor:
@@ -87,7 +103,11 @@ def opened(data: bytes) -> Iterator[Image.Image]:
     """Opens an image with Pillow. Whatever fails in the block becomes an `UnreadableError`."""
     try:
         with Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise UnreadableError(_TOO_LARGE)
             yield image
+    except Image.DecompressionBombError:
+        raise UnreadableError(_TOO_LARGE) from None
     except UnidentifiedImageError:
         reason = "it is no image in a known format" if data else "it is empty"
         raise UnreadableError(reason) from None

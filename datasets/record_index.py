@@ -28,7 +28,7 @@ _iterate_records = inspect.unwrap(tf.compat.v1.io.tf_record_iterator)
 
 def index_records(paths: Sequence[str], image_key: str, label_key: str | None) -> np.ndarray:
     """Returns a `ROW` for each record in the files. Damage to any of them is a `UserError`."""
-    versions = [caching.version(path) for path in paths]
+    versions = [files.version(path) for path in paths]
     sizes = [size for _, size, _ in versions]
 
     def scan() -> np.ndarray:

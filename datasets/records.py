@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from slimtrain.datasets import caching, images, record_index
+from slimtrain import files
+from slimtrain.datasets import images, record_index
 from slimtrain.datasets.source import Column, Example, UnreadableError
 
 _FORMAT, _HEIGHT, _WIDTH = "image/format", "image/height", "image/width"
@@ -109,7 +110,7 @@ class Records:
     def version(self) -> object:
         """Returns something that changes whenever these records do."""
         rows = hashlib.sha256(self._rows.tobytes()).hexdigest()
-        return [caching.version(path) for path in self._paths], rows
+        return [files.version(path) for path in self._paths], rows
 
     def _record_bytes(self, index: int) -> bytes:
         row = self._rows[index]

@@ -1,22 +1,23 @@
 """Small files on any file system that `tf.io.gfile` knows."""
 
-import codecs
 import contextlib
+import functools
 import os
+import re
 import uuid
 from collections.abc import Iterator
 
+import chardet
 import tensorflow as tf
 
+from slimtrain.console import log
 from slimtrain.errors import UserError
 
 Path = str | os.PathLike[str]
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+# Each further candidate makes the guess worse for a short file.
+_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_OTHER_SCRIPTS = ("cp1251", "cp932", "gb18030", "cp949")
 
 
 def normalize(path: Path) -> str:
@@ -51,22 +52,50 @@ def make_directory(path: str) -> None:
         raise UserError(f"{path} is a file. Name a folder.")
 
 
+def version(path: str) -> tuple[str, int, int]:
+    """Returns a file's full name, its size and its time."""
+    with reporting(f"read {path}", "Check the path."):
+        if is_local(path):
+            # `gfile` rounds the time of a local file to the second.
+            local = os.stat(path)
+            return os.path.realpath(path), local.st_size, local.st_mtime_ns
+        stat = tf.io.gfile.stat(path)
+        return path, stat.length, stat.mtime_nsec
+
+
 def read_bytes(path: str) -> bytes:
     with reporting(f"read {path}", "Check the path."), tf.io.gfile.GFile(path, "rb") as file:
         return file.read()
 
 
 def read_text(path: str) -> str:
-    """Reads text as editors save it: UTF-8, UTF-16 or Windows-1252, with any line ends."""
-    data = read_bytes(path)
-    encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    """Reads text as editors save it: Unicode or a code page of Windows, with any line ends."""
+    return _decode(read_bytes(path), path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(data: bytes, path: str) -> str:
+    if b"\0" not in data:
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode("utf-8-sig")
+    # A lone accent, as in "thé", is too little to tell another script by.
+    scripts = _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{2}", data) else ()
+    guess = chardet.detect(data, include_encodings=_ENCODINGS + scripts, compat_names=False)
+    encoding = guess["encoding"]
+    if not encoding or "\0" in (text := data.decode(encoding, errors="replace")):
         raise UserError(f"{path} is not text in an encoding that can be told. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    if not encoding.startswith("utf"):
+        lines = enumerate(text.splitlines(), start=1)
+        number, line = next((pair for pair in lines if not pair[1].isascii()), (1, ""))
+        _warn_once(
+            f"taking {path} for {encoding}, so that line {number} is {line[:80]!r}. If that is "
+            "wrong, save the file as UTF-8."
+        )
+    return text
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 @contextlib.contextmanager

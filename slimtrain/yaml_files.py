@@ -41,8 +41,9 @@ class _Loader(yaml.SafeLoader):
 
 def read(path: files.Path) -> dict[str, Any]:
     path = files.normalize(path)
-    text = files.read_text(path)
-    if len(text) > MAX_CHARACTERS:
+    # A character takes at most four bytes, so a far larger file need not be read.
+    is_huge = files.version(path)[1] > 4 * MAX_CHARACTERS
+    if is_huge or len(text := files.read_text(path)) > MAX_CHARACTERS:
         raise UserError(f"{path} has over {MAX_CHARACTERS:,} characters. Is it the right file?")
     try:
         content = yaml.load(text, _Loader)

@@ -140,7 +140,7 @@ def _image_paths(path: str, pictures: Sequence[Picture], places: Sequence[str]) 
 
 
 def _drawn(path: str, pictures: Sequence[Picture], shift: int) -> list[str]:
-    folder = caching.location("coco", (_CACHE_VERSION, caching.version(path)))
+    folder = caching.location("coco", (_CACHE_VERSION, files.version(path)))
     files.make_directory(folder)
     stems = (re.sub(r"[^\w.-]", "_", os.path.basename(one.file_name))[-60:] for one in pictures)
     names = [f"{number}_{stem}.png" for number, stem in enumerate(stems)]

@@ -16,7 +16,7 @@ from slimtrain.datasets.source import UnreadableError
 COLOUR = 1 << 24
 
 # A PNG begins with a signature and the chunk IHDR, whose last four bytes are its checksum.
-_PNG, _HEADER_BYTES, _DEPTH_AT, _KIND_AT = b"\x89PNG", 33, 24, 25
+_HEADER_BYTES, _DEPTH_AT, _KIND_AT = 33, 24, 25
 _RGB, _PALETTE, _RGBA = 2, 3, 6
 _BYTES = [bytes([byte]) for byte in range(256)]
 
@@ -33,7 +33,8 @@ def spelled(value: int, *, as_colour: bool = False) -> str:
 
 def decode(data: tf.Tensor) -> tf.Tensor:
     """Decodes a PNG to int32 in a graph. Fails on the formats that only `decode_slowly` reads."""
-    data = tf.where(tf.strings.substr(data, 0, len(_PNG)) == _PNG, data, b"")
+    start = tf.strings.substr(data, 0, _HEADER_BYTES)
+    data = tf.where(tf.strings.regex_full_match(start, images.SMALL_PNG + r"\C*"), data, b"")
     header = tf.io.decode_raw(tf.strings.substr(data, 0, _HEADER_BYTES), tf.uint8)
     depth, kind = (tf.cast(header[at], tf.int32) for at in (_DEPTH_AT, _KIND_AT))
 

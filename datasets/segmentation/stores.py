@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
+from slimtrain import files
 from slimtrain.datasets import caching, image_files, parallel
 from slimtrain.datasets.records import Records
 from slimtrain.datasets.source import Column, Example
@@ -64,7 +65,7 @@ class FileStore:
         return self._stems
 
     def version(self) -> object:
-        return self.upright, [[caching.version(p) for p in ps] for ps in self._paths.values()]
+        return self.upright, [[files.version(p) for p in ps] for ps in self._paths.values()]
 
     def fetch(self, index: tf.Tensor, parts: Collection[str]) -> Example:
         return {part: tf.io.read_file(self._columns[part][index]) for part in parts}
