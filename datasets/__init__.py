@@ -4,7 +4,14 @@ from slimtrain.datasets import dataset_factory
 from slimtrain.datasets.image_files import ImageFiles, open_files
 from slimtrain.datasets.market import CameraSource
 from slimtrain.datasets.pipeline import Transform, evaluation_input, training_input
-from slimtrain.datasets.registry import has_held_out_split, names, open_split, register, split_names
+from slimtrain.datasets.registry import (
+    has_held_out_split,
+    names,
+    open_split,
+    open_splits,
+    register,
+    split_names,
+)
 from slimtrain.datasets.request import HELD_OUT_SPLITS, Request
 from slimtrain.datasets.segmentation import SegmentationSource, open_segmentation
 from slimtrain.datasets.source import Example, Reader, Source, UnreadableError
@@ -27,6 +34,7 @@ __all__ = [
     "open_files",
     "open_segmentation",
     "open_split",
+    "open_splits",
     "register",
     "split_names",
     "training_input",

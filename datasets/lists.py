@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from slimtrain import errors, files
 from slimtrain.console import log
-from slimtrain.datasets import label_file, list_file, listing
+from slimtrain.datasets import folders, label_file, list_file, listing
 from slimtrain.datasets.folders import canonical
 from slimtrain.datasets.image_files import ImageFiles
 from slimtrain.datasets.list_file import Row
@@ -45,6 +45,18 @@ def open_lists(directory: str, request: Request) -> Source | None:
         return None
     split = request.choose_split(lists, directory)
     return _open(lists.pop(split), split, list(lists.values()), request)
+
+
+def open_only_list(directory: str, request: Request) -> Source | None:
+    """Returns the one list in a folder whose images are not sorted by class, if it is that."""
+    if len(listing.subfolders(directory)) > 1 or folders.splits_in(directory, request.split):
+        return None
+    paths = (os.path.join(directory, name) for name in listing.entries(directory))
+    found = [path for path in paths if is_named_directly(path) and list_file.is_list(path)]
+    if len(found) != 1:
+        return None
+    log.info("%s has no splits: using all of %s.", directory, os.path.basename(found[0]))
+    return _open(found[0], None, [], request)
 
 
 def open_list(path: str, request: Request) -> Source:

@@ -10,19 +10,19 @@ import tensorflow as tf
 from slimtrain import errors, files
 from slimtrain.console import log
 from slimtrain.datasets import folders, held_out, listing, lists, market, slim_records
+from slimtrain.datasets.locating import TFDS, locate
 from slimtrain.datasets.request import HELD_OUT_SPLITS, Request
 from slimtrain.datasets.source import Source, shift_names
 from slimtrain.errors import UserError
 
 Opener = Callable[[Request], Source]
 
-_TFDS = "tfds:"
 _REGISTERED: dict[str, Opener] = {}
 
 
 def register(name: str, opener: Opener) -> None:
     """Makes `--dataset_name=<name>` call `opener`. Its labels are offset and checked afterwards."""
-    if name in names() or name.startswith(_TFDS):
+    if name in names() or name.startswith(TFDS):
         raise UserError(f"the dataset name {name!r} is taken. Choose another.")
     _REGISTERED[name] = opener
 
@@ -45,6 +45,7 @@ def open_split(
 
     Args:
         dataset_dir: Holds records, lists or class folders, or is a list. For TFDS, its `data_dir`.
+            An archive stands for the folder in it.
         split: None stands for `default_split`, or for another held-out split if that is absent.
         dataset_name: One of `names()`, `tfds:NAME`, or None to detect the kind of data.
         labels_offset: Is subtracted from the labels and from the number of classes.
@@ -53,7 +54,7 @@ def open_split(
             stands in for one. Any other split is then what is left.
     """
     request = Request(
-        files.normalize(dataset_dir) if dataset_dir else None,
+        locate(dataset_dir, dataset_name),
         split,
         default_split,
         shift_names(class_names, -labels_offset) if class_names else None,
@@ -68,15 +69,38 @@ def open_split(
     return source
 
 
+def open_splits(
+    dataset_dir: files.Path | None,
+    splits: Sequence[str] | None = None,
+    *,
+    dataset_name: str | None = None,
+    validation_fraction: float = 0.0,
+) -> list[Source]:
+    """Opens the given splits, or else all that have labels."""
+    path = locate(dataset_dir, dataset_name)
+    names: list[str | None] = list(splits or ())
+    if not names and validation_fraction:
+        names = [None, "validation"]
+    elif not names:
+        present = split_names(path, dataset_name)
+        names = [name for name in present if not (path and name and _is_heap(path, name))]
+        for name in sorted(set(present) - set(names), key=str):
+            log.warning("leaving out %s, which has no images in class folders.", name)
+    return [
+        open_split(path, name, dataset_name=dataset_name, validation_fraction=validation_fraction)
+        for name in names
+    ]
+
+
 def split_names(dataset_dir: files.Path | None, name: str | None = None) -> Sequence[str | None]:
     """Returns the splits that `open_split` can open, or `[None]` for only its default."""
-    path = files.normalize(dataset_dir) if dataset_dir else None
+    path = locate(dataset_dir, name)
     if name in _REGISTERED:
         return [None]
-    if name and name.startswith(_TFDS):
+    if name and name.startswith(TFDS):
         from slimtrain.datasets import tfds_records
 
-        return tfds_records.split_names(name.removeprefix(_TFDS), path)
+        return tfds_records.split_names(name.removeprefix(TFDS), path)
     if path and lists.is_named_directly(path):
         return [None]
     directory = existing_directory(path)
@@ -89,11 +113,10 @@ def split_names(dataset_dir: files.Path | None, name: str | None = None) -> Sequ
 
 def has_held_out_split(dataset_dir: files.Path | None, dataset_name: str | None = None) -> bool:
     """Whether the data has a split of its own to validate on."""
-    return _held_out_split(dataset_dir, dataset_name) is not None
+    return _held_out_split(locate(dataset_dir, dataset_name), dataset_name) is not None
 
 
-def _held_out_split(dataset_dir: files.Path | None, name: str | None) -> str | None:
-    path = files.normalize(dataset_dir) if dataset_dir else None
+def _held_out_split(path: str | None, name: str | None) -> str | None:
     if name in _REGISTERED:
         try:
             splits: Sequence[str | None] = [_open(name, Request(path, None, "validation")).split]
@@ -102,15 +125,14 @@ def _held_out_split(dataset_dir: files.Path | None, name: str | None) -> str | N
     else:
         splits = split_names(path, name)
     held = (split for split in splits if split and split.lower() in HELD_OUT_SPLITS)
-    if (
-        path
-        and tf.io.gfile.isdir(path)
-        and splits == folders.splits_in(path)
-        and not lists.lists_in(path)
-    ):
-        # A competition's `test` is a heap of images without labels.
-        held = (split for split in held if folders.has_classes(os.path.join(path, split)))
-    return next(held, None)
+    return next((split for split in held if not (path and _is_heap(path, split))), None)
+
+
+def _is_heap(directory: str, split: str) -> bool:
+    """Whether a split is a folder of images without labels, as a competition's `test` is."""
+    splits = [] if lists.is_named_directly(directory) else folders.splits_in(directory)
+    is_folder = split in splits and not lists.lists_in(directory)
+    return is_folder and not folders.has_classes(os.path.join(directory, split))
 
 
 def _open_part(name: str | None, request: Request, fraction: float) -> Source:
@@ -132,10 +154,10 @@ def _open_part(name: str | None, request: Request, fraction: float) -> Source:
 def _open(name: str | None, request: Request) -> Source:
     if name in _REGISTERED:
         return _REGISTERED[name](request)
-    if name and name.startswith(_TFDS):
+    if name and name.startswith(TFDS):
         from slimtrain.datasets import tfds_records  # TFDS takes seconds to load.
 
-        return tfds_records.open_tfds(name.removeprefix(_TFDS), request)
+        return tfds_records.open_tfds(name.removeprefix(TFDS), request)
 
     if request.dataset_dir and lists.is_named_directly(request.dataset_dir):
         return lists.open_list(request.dataset_dir, request)
@@ -157,6 +179,7 @@ def _open(name: str | None, request: Request) -> Source:
     source = (
         lists.open_lists(directory, request)
         or market.open_market(directory, request)
+        or lists.open_only_list(directory, request)
         or folders.open_folders(directory, request)
     )
     if source is None:
@@ -172,7 +195,10 @@ def existing_directory(directory: str | None) -> str:
     with files.reporting(f"read {directory}", "Check --dataset_dir."):
         if not tf.io.gfile.isdir(directory):
             fault = "is a file" if tf.io.gfile.exists(directory) else "does not exist"
-            raise UserError(f"{directory} {fault}. Set --dataset_dir to the dataset's folder.")
+            raise UserError(
+                f"{directory} {fault}. Set --dataset_dir to the dataset's folder, "
+                "or to a zip or tar archive of it."
+            )
     return directory
 
 

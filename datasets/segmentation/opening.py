@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from slimtrain import errors, files
 from slimtrain.console import log
-from slimtrain.datasets import image_files, label_file, listing, registry
+from slimtrain.datasets import image_files, label_file, listing, lists, registry
+from slimtrain.datasets.locating import TFDS, locate
 from slimtrain.datasets.request import Request
 from slimtrain.datasets.segmentation import classes, coco, folders, published, shards, survey
 from slimtrain.datasets.segmentation import label_map as label_maps
@@ -18,7 +19,6 @@ from slimtrain.datasets.segmentation.source import MaskedImages, SegmentationSou
 from slimtrain.datasets.segmentation.stores import FileStore
 from slimtrain.errors import UserError
 
-_TFDS = "tfds:"
 _LAYOUTS = (shards.records, folders.cityscapes, coco.annotated, folders.paired, folders.loose)
 _EXPECTED = (
     "Set --dataset_dir to a folder with images/ and masks/, with records such as "
@@ -51,7 +51,7 @@ def open_segmentation(
     """Returns a split, with every mask checked.
 
     Args:
-        dataset_dir: Holds the data. For TFDS, it is the `data_dir`.
+        dataset_dir: Holds the data, or is an archive of it. For TFDS, it is the `data_dir`.
         split: None stands for `default_split`, or for the validation split if that is absent.
         dataset: A dataset that DeepLab knows, `tfds:NAME`, or any name for other data.
         num_classes: By default from `labels.txt`, else from `dataset`, else from the masks.
@@ -60,7 +60,7 @@ def open_segmentation(
         needs_labels: If False, masks that are absent or unusable are left out and not refused,
             and `dataset_dir` may be one image.
     """
-    request = _request(dataset_dir, split, default_split)
+    request = _request(locate(dataset_dir, dataset), split, default_split)
     table = label_maps.parse(label_map) if label_map else None
     found = _find(request, dataset)
     stated = _stated(found, request, _Stated(dataset, num_classes, ignore_label, {}, table))
@@ -78,12 +78,14 @@ def open_segmentation(
 
 def split_names(dataset_dir: files.Path | None, dataset: str | None = None) -> list[str | None]:
     """Returns the splits that `open_segmentation` can open: `[None]` if the data has none."""
-    return list(_splits(_request(dataset_dir, None, "train"), dataset))
+    return list(_splits(_request(locate(dataset_dir, dataset), None, "train"), dataset))
 
 
 def has_masks(dataset_dir: files.Path | None) -> bool:
     """Whether a folder is meant for segmentation, even if some of its masks are missing."""
-    request = _request(dataset_dir, None, "train")
+    request = _request(locate(dataset_dir), None, "train")
+    if request.dataset_dir and lists.is_named_directly(request.dataset_dir):
+        return False
     directory = registry.existing_directory(request.dataset_dir)
     for layout in _LAYOUTS[:-1]:
         for found in (open_split() for open_split in layout(directory, request).values()):
@@ -93,17 +95,16 @@ def has_masks(dataset_dir: files.Path | None) -> bool:
     return False
 
 
-def _request(dataset_dir: files.Path | None, split: str | None, default_split: str) -> Request:
-    directory = files.normalize(dataset_dir) if dataset_dir else None
+def _request(directory: str | None, split: str | None, default_split: str) -> Request:
     return Request(directory, split, default_split, split_flag="the split")
 
 
 def _splits(request: Request, dataset: str | None) -> Splits:
     path = request.dataset_dir
-    if dataset and dataset.startswith(_TFDS):
+    if dataset and dataset.startswith(TFDS):
         from slimtrain.datasets.segmentation import tfds_masks  # TFDS takes seconds to load.
 
-        return tfds_masks.splits(dataset.removeprefix(_TFDS), request)
+        return tfds_masks.splits(dataset.removeprefix(TFDS), request)
     if path and listing.is_image_name(path) and tf.io.gfile.exists(path):
         store = FileStore([image_files.stem(os.path.basename(path))], {"image": [path]})
         return {None: lambda: Found(store, path, None)}
@@ -129,7 +130,7 @@ def _find(request: Request, dataset: str | None) -> Found:
 def _stated(found: Found, request: Request, given: _Stated) -> _Stated:
     """Completes what the user gave from `labels.txt`, the layout and the dataset's name."""
     dataset = given.dataset if given.dataset in published.DATASETS else None
-    if given.dataset and not dataset and not given.dataset.startswith(_TFDS):
+    if given.dataset and not dataset and not given.dataset.startswith(TFDS):
         log.info("%r is none of %s.", given.dataset, ", ".join(published.DATASETS))
     dataset = dataset or (None if given.table else found.dataset)
     known = published.DATASETS.get(dataset or "")

@@ -1,8 +1,10 @@
-"""The lock that keeps two runs from writing to one folder."""
+"""The locks that keep two runs from writing to one folder."""
 
 import contextlib
 import os
+import shutil
 import socket
+import tempfile
 import threading
 from collections.abc import Iterator
 from typing import IO
@@ -44,6 +46,35 @@ def locked(directory: files.Path) -> Iterator[None]:
             yield
     finally:
         del _holders[key]
+
+
+@contextlib.contextmanager
+def scratch_for(folder: str) -> Iterator[str]:
+    """Yields an empty folder in which to make a local `folder`, once no other process is doing so.
+
+    Where there are locks, what a killed process left is cleared away first.
+    """
+    parent = os.path.dirname(folder)
+    files.make_directory(parent)
+    prefix, path = f"{os.path.basename(folder)}.partial-", folder + FILENAME
+    with contextlib.ExitStack() as cleanup:
+        with files.writing(folder):
+            if os.name == "posix" and _wait_for(cleanup.enter_context(open(path, "ab")), path):
+                cleanup.callback(os.remove, path)
+                for name in (name for name in os.listdir(parent) if name.startswith(prefix)):
+                    shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
+            scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=prefix, dir=parent))
+            os.mkdir(inner := os.path.join(scratch, "files"))
+        yield inner
+
+
+def _wait_for(file: IO[bytes], path: str) -> bool:
+    """Locks the file. Returns whether that makes us the only holder of `path`."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX)
+    except OSError:
+        return False
+    return _is_at(file, path)
 
 
 def is_locked(directory: str) -> bool:

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -118,3 +120,18 @@ def test_a_dataset_is_converted_to_slims_records(data_dir, tmp_path):
     flags = {"dataset_name": "tfds:tiny_shades", "dataset_dir": data_dir, "output_dir": tmp_path}
     download_and_convert_data.main(words(flags))
     assert sorted(datasets.open_split(tmp_path, "validation").labels) == [0, 0, 1]
+
+
+def test_a_prepared_dataset_is_read_from_an_archive_and_divided(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        TinyShades, "_split_generators", lambda s, _: {"train": s._generate_examples(10)}
+    )
+    open_shades(tmp_path / "data", None)
+    monkeypatch.delattr(TinyShades, "_generate_examples")
+    archive = shutil.make_archive(tmp_path / "packed", "gztar", tmp_path, "data")
+    assert not datasets.has_held_out_split(archive, "tfds:tiny_shades")
+    parts = [open_shades(archive, name, validation_fraction=0.3) for name in ("train", "test")]
+    assert [set(part.labels) for part in parts] == [{0, 1}, {0, 1}]
+    assert sorted(one["image"].max() for part in parts for one in read_all(part)) == list(range(10))
+    with pytest.raises(UserError, match="has no folder mnist"):
+        datasets.open_split(archive, None, dataset_name="tfds:mnist")
