@@ -10,5 +10,5 @@ setup(
     packages=find_packages(include=["slimtrain", "slimtrain.*"])
     + [f"slimtrain.{name}" for name in nested],
     package_dir={"slimtrain": "slimtrain"} | {f"slimtrain.{name}": name for name in NESTED},
-    package_data={"slimtrain": ["py.typed"]},
+    package_data={"slimtrain": ["py.typed"], "slimtrain.report": ["templates/*"]},
 )

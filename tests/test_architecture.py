@@ -13,6 +13,7 @@ from tests.support import ROOT
 TIERS = [
     {"__main__", "program", *PROGRAMS},
     {"flags", "tasks", "recipes", "encoder"},
+    {"report"},
     {"learning", "evaluation", "export", "quantization", "optimizers", "schedules", "losses"},
     {"nets", "datasets", "preprocessing"},
     {"layers", "checkpoints", "model_deploy"},

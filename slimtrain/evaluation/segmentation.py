@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import keras
 import numpy as np
@@ -28,12 +28,16 @@ class SegmentationScores:
     def __post_init__(self) -> None:
         self.confusion = np.zeros((self.num_classes, self.num_classes), np.int64)
 
-    def add(self, labels: np.ndarray, predictions: np.ndarray) -> None:
+    def add(self, labels: np.ndarray, predictions: np.ndarray) -> "SegmentationScores":
+        """Counts an image, and returns the scores of it alone."""
         counted = labels != self.ignore_label
         pairs = labels[counted].astype(np.int64) * self.num_classes + predictions[counted]
         counts = np.bincount(pairs, minlength=self.confusion.size)
-        self.confusion += counts.reshape(self.confusion.shape)
+        alone = dataclasses.replace(self, examples=1)
+        alone.confusion = counts.reshape(self.confusion.shape)
+        self.confusion += alone.confusion
         self.examples += 1
+        return alone
 
     @property
     def pixels(self) -> np.ndarray:
@@ -44,6 +48,11 @@ class SegmentationScores:
     def class_iou(self) -> list[float | None]:
         """None stands for a class that no label has."""
         return [float(x) if n else None for x, n in zip(self._iou, self.pixels, strict=True)]
+
+    @property
+    def mean_iou_of_true_classes(self) -> float | None:
+        """Suits one image, whose `miou` a stray pixel of another class can cut by a third."""
+        return float(self._iou[self.pixels > 0].mean()) if self.pixels.any() else None
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -107,11 +116,17 @@ class PixelLabeller:
                 bar.update(len(batch))
 
     def score(
-        self, source: datasets.SegmentationSource, transform: datasets.Transform
+        self,
+        source: datasets.SegmentationSource,
+        transform: datasets.Transform,
+        on_image: Callable[[Arrays, np.ndarray, SegmentationScores], None] | None = None,
     ) -> SegmentationScores:
+        """`on_image` gets each example, the predicted labels, and that image's own scores."""
         scores = SegmentationScores(source.num_classes or 0, source.ignore_label)
         for example, labels in self.over(source, transform):
-            scores.add(example["label"], labels)
+            alone = scores.add(example["label"], labels)
+            if on_image:
+                on_image(example, labels, alone)
         if not scores.examples:
             raise source.unreadable_error()
         return scores

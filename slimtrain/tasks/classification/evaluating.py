@@ -4,7 +4,16 @@ import dataclasses
 import itertools
 import os
 
-from slimtrain import checkpoints, csv_files, datasets, errors, evaluation, files, quantization
+from slimtrain import (
+    checkpoints,
+    csv_files,
+    datasets,
+    errors,
+    evaluation,
+    files,
+    quantization,
+    report,
+)
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.classification import ClassifierEvaluation
@@ -112,9 +121,20 @@ class _Evaluator:
         }
         evaluation.write_metrics(self._directory, metrics)
         evaluation.append_to_history(self._directory, metrics, scores.metrics)
+        classifier = self._classifier
+        subject = report.Subject(
+            str(classifier),
+            checkpoint,
+            self._source,
+            classifier.name_of,
+            averaged=averaged,
+            quantized=self._options.quantize,
+        )
+        page = report.write_classification(self._directory, subject, scores, classifier.num_classes)
         right = f"{scores.correct} of {len(scores.labels)} right"
         print(f"{evaluation.describe(scores.metrics)} ({right})", flush=True)
         log.info("The results are in %s.", self._directory)
+        log.info("Report: %s", page)
 
     def _calibration_data(self) -> datasets.Source:
         """The training split, or failing that the one that is scored."""

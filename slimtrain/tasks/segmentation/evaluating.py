@@ -3,9 +3,12 @@
 import functools
 import os
 
-from slimtrain import checkpoints, csv_files, errors, evaluation
+import numpy as np
+
+from slimtrain import checkpoints, csv_files, errors, evaluation, report
 from slimtrain.console import log
 from slimtrain.evaluation import SegmentationScores
+from slimtrain.evaluation.segmentation import Arrays
 from slimtrain.flags.segmentation import SegmentationEvaluation
 from slimtrain.tasks.segmentation.watching import Watcher
 
@@ -19,7 +22,9 @@ def _score(
     options: SegmentationEvaluation, watcher: Watcher, checkpoint: checkpoints.Checkpoint
 ) -> None:
     source, segmenter = watcher.source, watcher.segmenter
-    scores = watcher.labeller.score(source, segmenter.transform(source.ignore_label))
+    averaged, quantized = bool(options.moving_average_decay), options.quantize_delay_step >= 0
+    overlays = report.Overlays(source, segmenter.num_classes)
+    scores = _score_each_image(watcher, overlays)
     if not scores.pixels.any():
         log.warning("every pixel is %d, which is ignored. Check the masks.", source.ignore_label)
     names = [segmenter.name_of(label) for label in range(segmenter.num_classes)]
@@ -30,8 +35,8 @@ def _score(
         "class_iou": scores.class_iou,
         "unreadable": len(source.unreadable),
         "checkpoint": checkpoint.path,
-        "moving_averages": bool(options.moving_average_decay),
-        "quantized": options.quantize_delay_step >= 0,
+        "moving_averages": averaged,
+        "quantized": quantized,
     }
     path = os.path.join(watcher.directory, "confusion_matrix.csv")
     with csv_files.writing(path, ["truth \\ prediction", *names]) as write:
@@ -39,7 +44,29 @@ def _score(
             write([name, *row])
     evaluation.write_metrics(watcher.directory, metrics)
     evaluation.append_to_history(watcher.directory, metrics, scalars(options, scores))
+    subject = report.Subject(
+        str(segmenter), checkpoint, source, segmenter.name_of, averaged, quantized
+    )
+    page = report.write_segmentation(watcher.directory, subject, scores, overlays)
     print(_table(scores, names), flush=True)
+    log.info("Report: %s", page)
+
+
+def _score_each_image(watcher: Watcher, overlays: report.Overlays) -> SegmentationScores:
+    source, segmenter = watcher.source, watcher.segmenter
+    header = ("file", "pixels", "pixel_accuracy", "mean_iou", "worst_class", "worst_class_iou")
+    with csv_files.writing(os.path.join(watcher.directory, "predictions.csv"), header) as write:
+
+        def note(example: Arrays, labels: np.ndarray, alone: SegmentationScores) -> None:
+            overlays.add(example, labels, alone)
+            figures: tuple[object, ...] = (None,) * 4
+            if ious := [(x, label) for label, x in enumerate(alone.class_iou) if x is not None]:
+                iou, label = min(ious)
+                accuracy = alone.metrics["pixel_accuracy"]
+                figures = accuracy, alone.mean_iou_of_true_classes, segmenter.name_of(label), iou
+            write((source.name_of(int(example["index"])), alone.pixels.sum(), *figures))
+
+        return watcher.labeller.score(source, segmenter.transform(source.ignore_label), note)
 
 
 def scalars(options: SegmentationEvaluation, scores: SegmentationScores) -> dict[str, float]:

@@ -1,0 +1,126 @@
+"""The geometry of the curves. The template draws them."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from slimtrain.report.history import VALIDATION, History
+
+WIDTH, HEIGHT = 360, 210
+LEFT, RIGHT, TOP, BOTTOM = 52, 342, 10, 184
+MOST_POINTS = 150
+
+Scale = Callable[[np.ndarray], np.ndarray]
+Ticks = list[tuple[float, str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Line:
+    """A point may stand for the mean of many values. `band` then outlines their extremes."""
+
+    name: str
+    last: float
+    points: list[tuple[float, float]]
+    band: list[tuple[float, float]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Chart:
+    """Positions are in the drawing's units. `mark` is that of the step that was scored."""
+
+    title: str
+    lines: list[Line]
+    x_ticks: Ticks
+    y_ticks: Ticks
+    mark: float | None
+    not_finite: int
+
+
+def of_run(history: History, scored_step: int | None) -> list[Chart]:
+    """Returns a chart for each of the loss, the validation and the rate that has a finite value."""
+    groups = {
+        "Loss": {"": history.get("total_loss")},
+        "Validation": {
+            name.removeprefix(VALIDATION): rows
+            for name, rows in history.items()
+            if name.startswith(VALIDATION)
+        },
+        "Learning rate": {"": history.get("learning_rate")},
+    }
+    last_step = max((rows[-1, 0] for rows in history.values()), default=0)
+    charts = []
+    for title, group in groups.items():
+        series = {name: rows for name, rows in group.items() if rows is not None}
+        if any(_is_finite(rows).any() for rows in series.values()):
+            charts.append(_chart(title, series, max(last_step, scored_step or 1), scored_step))
+    return charts
+
+
+def _is_finite(rows: np.ndarray) -> np.ndarray:
+    return np.abs(rows[:, 1]) <= np.finfo(np.float32).max
+
+
+def _chart(
+    title: str, series: Mapping[str, np.ndarray], last_step: float, scored_step: int | None
+) -> Chart:
+    finite = {name: rows[_is_finite(rows)] for name, rows in series.items()}
+    values = np.concatenate(list(finite.values()))[:, 1]
+    x = _scale(0, last_step, LEFT, RIGHT)
+    # One spike of the loss would flatten all the rest.
+    is_wide = title == "Loss" and 0 < 50 * values.min() < values.max()
+    low = values.min() if is_wide or title == "Validation" else min(values.min(), 0)
+    y, y_ticks = (_logarithmic if is_wide else _linear)(low, values.max())
+    steps = np.arange(0, last_step + 1, max(_round_gap(last_step), 1))
+    return Chart(
+        title,
+        [_line(name, rows, x, y) for name, rows in finite.items() if len(rows)],
+        list(zip(x(steps), map(_short, steps), strict=True)),
+        y_ticks,
+        None if scored_step is None else float(x(np.array(scored_step))),
+        sum(map(len, series.values())) - len(values),
+    )
+
+
+def _line(name: str, rows: np.ndarray, x: Scale, y: Scale) -> Line:
+    bins = np.array_split(rows, min(len(rows), MOST_POINTS))
+    steps = x(np.array([part[:, 0].mean() for part in bins]))
+
+    def through(reduce: Callable[[np.ndarray], float]) -> list[tuple[float, float]]:
+        return list(zip(steps, y(np.array([reduce(part[:, 1]) for part in bins])), strict=True))
+
+    band = through(np.max) + through(np.min)[::-1] if len(rows) > MOST_POINTS else []
+    return Line(name, rows[-1, 1], through(np.mean), band)
+
+
+def _scale(low: float, high: float, start: float, end: float) -> Scale:
+    return lambda values: np.round(start + (values - low) / (high - low) * (end - start), 1)
+
+
+def _linear(low: float, high: float) -> tuple[Scale, Ticks]:
+    if high - low <= 1e-3 * abs(high):
+        low, high = min(low, 0), max(high, 0) if high else 1
+    gap = _round_gap(high - low)
+    ticks = gap * np.arange(math.floor(low / gap + 1e-6), math.ceil(high / gap - 1e-6) + 1)
+    scale = _scale(ticks[0], ticks[-1], BOTTOM, TOP)
+    return scale, list(zip(scale(ticks), (f"{tick:.5g}" for tick in ticks), strict=True))
+
+
+def _logarithmic(low: float, high: float) -> tuple[Scale, Ticks]:
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+    of_powers = _scale(first, last, BOTTOM, TOP)
+    powers = np.arange(first, last + 1, math.ceil((last - first) / 5))
+    ticks = list(zip(of_powers(powers), (f"{10.0**power:g}" for power in powers), strict=True))
+    return lambda values: of_powers(np.log10(values)), ticks
+
+
+def _round_gap(span: float) -> float:
+    """Returns 1, 2 or 5 times a power of ten, which parts the span into at most five."""
+    power = 10.0 ** math.floor(math.log10(span / 5))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= span / 5)
+
+
+def _short(step: float) -> str:
+    size, suffix = (1e6, "M") if step >= 1e6 else (1e3, "k") if step >= 1e3 else (1, "")
+    return f"{step / size:g}{suffix}"

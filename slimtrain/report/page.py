@@ -1,0 +1,83 @@
+"""What the two kinds of report share, and the writing of the page."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+
+from slimtrain import __version__, datasets, errors, files
+from slimtrain.checkpoints import Checkpoint
+from slimtrain.report import charts, history
+from slimtrain.report.confusion import ClassScores, Confusion
+
+FILE_NAME = "report.html"
+MOST_CLASSES = 1200
+MOST_UNREADABLE = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """What was scored, and on what.
+
+    Attributes:
+        model: A few words, such as "lenet, 10 classes".
+        name_of: Gives a label's name.
+        averaged: Whether the weights were the moving averages.
+    """
+
+    model: str
+    checkpoint: Checkpoint
+    source: datasets.Source
+    name_of: Callable[[int], str]
+    averaged: bool = False
+    quantized: bool = False
+
+
+def write(
+    directory: str, template: str, subject: Subject, confusion: Confusion, rank: str, **values: Any
+) -> str:
+    """Returns the page's path. Its classes are in the order of the score `rank`, worst first."""
+
+    def order(row: ClassScores) -> tuple[bool, float]:
+        return not row.true, getattr(row, rank) or 0.0
+
+    classes = sorted(confusion.by_class(), key=order)
+    run = history.beside(subject.checkpoint.path)
+    text = _TEMPLATES.get_template(template).render(
+        subject=subject,
+        curves=charts.of_run(run, subject.checkpoint.global_step),
+        classes=classes[:MOST_CLASSES],
+        num_occurring=len(classes),
+        grid=confusion.grid(),
+        pairs=confusion.commonest(),
+        unreadable=sorted(subject.source.unreadable.items())[:MOST_UNREADABLE],
+        **values,
+    )
+    path = os.path.join(directory, FILE_NAME)
+    files.write(path, text)
+    return path
+
+
+def _percent(share: float | None, decimals: int = 1) -> str:
+    return "\N{EN DASH}" if share is None else f"{share:.{decimals}%}"
+
+
+def _tail(path: str) -> str:
+    """Returns a file's name and that of its folder."""
+    return "/".join(re.split(r"[/\\]", path)[-2:])
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("slimtrain.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(charts=charts, version=__version__)
+_TEMPLATES.filters.update(
+    counted=errors.counted, number="{:,}".format, percent=_percent, tail=_tail
+)

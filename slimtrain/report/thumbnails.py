@@ -1,0 +1,34 @@
+"""Small pictures that lie inside the page."""
+
+import base64
+import dataclasses
+import io
+
+import numpy as np
+from PIL import Image
+
+
+@dataclasses.dataclass(frozen=True)
+class Thumbnail:
+    uri: str
+    width: int
+    height: int
+
+
+def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Returns uint8 pixels, grey or RGB, as RGB that fits a square of `side`."""
+    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+    image.thumbnail((side, side))
+    return np.asarray(image)
+
+
+def shrink_labels(labels: np.ndarray, height: int, width: int) -> np.ndarray:
+    image = Image.fromarray(labels.astype(np.int32))
+    return np.asarray(image.resize((width, height), Image.Resampling.NEAREST))
+
+
+def encode(pixels: np.ndarray) -> Thumbnail:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=80, subsampling=0)
+    uri = f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return Thumbnail(uri, pixels.shape[1], pixels.shape[0])
