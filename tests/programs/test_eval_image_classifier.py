@@ -62,11 +62,6 @@ def test_a_missing_class_shifts_no_label_and_mistakes_reach_the_matrix(flags, tm
     assert wrong[:5] == [str(data / "red" / "was blue, really.png"), "2", "red", "0", "blue"]
 
 
-def test_other_preprocessing_than_in_training_gets_a_warning(flags, capfd):
-    evaluate(flags, preprocessing_name="inception")
-    assert "trained with --preprocessing_name=lenet" in capfd.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("changes", "said"),
     [

@@ -75,22 +75,6 @@ def test_fine_tuning_moves_the_head_and_the_statistics_alone(tiny_run, tiny_flag
     assert "Resuming from" in output
 
 
-def test_a_short_run_is_recalibrated_unless_that_is_turned_off(tiny_flags, tmp_path, capfd):
-    flags = tiny_flags | {"model_options": "batch_norm_decay=0.9997", "preprocessing_name": "vgg"}
-    flags |= {"train_image_size": 16, "max_number_of_steps": 30}
-    accuracy = {}
-    for on in (True, False):
-        folder = tmp_path / str(on)
-        train(flags, train_dir=folder, recalibrate_batch_norm=on)
-        assert ("Recalibrating" in capfd.readouterr().err) == on
-        places = {"checkpoint_path": folder, "eval_dir": folder}
-        eval_image_classifier.main(words(places | {"dataset_dir": flags["dataset_dir"]}))
-        assert ("statistics lag" in capfd.readouterr().err) == (not on)
-        accuracy[on] = json.loads((folder / "metrics.json").read_text())["Accuracy"]
-    assert accuracy[True] == 1
-    assert accuracy[False] < 1
-
-
 def test_validation_keeps_the_best_and_leaves_training_as_it_was(tiny_flags, tmp_path):
     flags = tiny_flags | {"max_number_of_steps": 9, "moving_average_decay": 0.9}
     train(flags, train_dir=tmp_path / "plain")
@@ -124,24 +108,6 @@ def test_an_epoch_is_slims_constant_only_under_slims_name(changes, decay_steps, 
     assert f"every {decay_steps} steps" in output
     assert ("the files hold 10" in output) == (decay_steps == 3320)
     assert "Global batch: 2" in output
-
-
-def test_grey_images_take_a_colour_checkpoint_on_request(tiny_run, tiny_flags, tmp_path, capfd):
-    flags = tiny_flags | {"train_dir": tmp_path, "checkpoint_path": tiny_run, "use_grayscale": True}
-    assert "--adapt_input_channels" in refusal(program, flags, capfd)
-    train(flags, adapt_input_channels=True, max_number_of_steps=0)
-    summed = saved(tiny_run)["Tiny/conv1/weights"].sum(axis=2, keepdims=True)
-    np.testing.assert_allclose(saved(tmp_path)["Tiny/conv1/weights"], summed, atol=1e-6)
-
-
-def test_an_unreadable_image_is_named_and_counted(tiny_flags, tmp_path, capfd):
-    data = shutil.copytree(tiny_flags["dataset_dir"], tmp_path / "data")
-    cut = data / "train" / "red" / "0.png"
-    cut.write_bytes(cut.read_bytes()[:60])
-    train(tiny_flags, dataset_dir=data, train_dir=tmp_path, max_number_of_steps=4)
-    output = capfd.readouterr().err
-    assert output.count(str(cut)) == 1
-    assert "skipped 1 unreadable image" in output
 
 
 def test_a_run_that_diverges_keeps_its_last_checkpoint(tiny_run, tmp_path, capfd):

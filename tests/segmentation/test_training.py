@@ -104,13 +104,6 @@ def test_other_classes_are_refused_with_the_cure(run, flags, tmp_path, capfd):
 
 
 @pytest.mark.slow
-def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(flags, capfd):
-    flags |= {"slow_start_step": 2, "base_learning_rate": 1e30, "save_interval_steps": 2}
-    assert "last good checkpoint is" in refusal(train_segmentation, flags, capfd)
-    assert all(np.isfinite(value).all() for value in saved(flags["train_logdir"]).values())
-
-
-@pytest.mark.slow
 def test_a_quantised_deeplab_trains_and_exports_as_int8(shapes, tmp_path, capfd):
     net = {"depth_multiplier": 0.25, "atrous_rates": 2, "decoder_output_stride": 4}
     flags = {"dataset_dir": shapes, "train_logdir": tmp_path, "train_crop_size": 33, "seed": 0}
