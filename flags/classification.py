@@ -20,7 +20,7 @@ class Model(Options):
         None, "Its options, as in depth_multiplier=0.5,dropout_keep_prob=0.9."
     )
     preprocessing_name: str | None = flag(
-        None, "inception, vgg, cifarnet, lenet, or a net's name. Unset, the net's own."
+        None, "inception, vgg, densenet, cifarnet, lenet, or a net's name. Unset, the net's own."
     )
     use_grayscale: bool = flag(False, "Turns the images grey.")
     labels_offset: int = flag(
@@ -81,6 +81,11 @@ class ClassifierTraining(
 ):
     """Trains or fine-tunes an image classifier. Run it again to resume."""
 
+    example = (
+        "--dataset_dir=photos --train_dir=runs/a --model_name=mobilenet_v1 --pretrained "
+        "--preset=finetune"
+    )
+
     preset: str | None = flag(
         None,
         "Chooses the flags that you leave out, from the data and the checkpoint, and prints them.",
@@ -115,6 +120,8 @@ class ClassifierTraining(
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifierEvaluation(Data, Model, Origin, Following, Devices, Program):
     """Scores a classifier's checkpoint on each example of a split, once."""
+
+    example = "--dataset_dir=photos --checkpoint_path=runs/a --eval_dir=runs/a"
 
     checkpoint_path: str = flag("/tmp/tfmodel/", "A checkpoint, or a folder for its newest.")
     eval_dir: str = flag("/tmp/tfmodel/", "Where the results are written.")

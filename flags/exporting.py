@@ -23,6 +23,8 @@ class Export(Options):
 class ClassifierExport(Export, Model, Origin, Program):
     """Exports a classifier with its weights, or without them as a GraphDef for freeze_graph."""
 
+    example = "--checkpoint_path=runs/a --format=tflite --output_file=model.tflite"
+
     output_file: str = flag("", "The file to write, or the folder of a SavedModel.")
     checkpoint_path: str | None = flag(
         None, "The weights: a checkpoint, or a folder for its newest."

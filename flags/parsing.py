@@ -1,7 +1,9 @@
 """From a command line, and the file that `--config` names, to a program's options."""
 
 import dataclasses
+import difflib
 import itertools
+import re
 import shutil
 import textwrap
 from collections.abc import Sequence
@@ -22,6 +24,8 @@ class CommandLine(Options):
 
     # What the arguments that are not flags are called, if the program takes any.
     arguments_name = ""
+    # The flags of a typical command, for `--help`.
+    example = ""
     arguments: tuple[str, ...] = ()
 
 
@@ -87,9 +91,9 @@ def parse(program: type[C], argv: Sequence[str], name: str = "slimtrain") -> C:
     try:
         _, *arguments = values([name, *argv])
     except flags.UnrecognizedFlagError as error:
-        nearest = errors.nearest(error.flagname, values, 1)[0]
+        likely = " or ".join(f"--{other}" for other in _meant(error.flagname, list(values)))
         raise UserError(
-            f"there is no flag --{error.flagname}. Is it --{nearest}? --help lists them all."
+            f"there is no flag --{error.flagname}. Is it {likely}? --help lists them all."
         ) from error
     except flags.Error as error:
         raise UserError(f"{str(error).replace('flag --', '--', 1).rstrip('.')}.") from error
@@ -99,6 +103,21 @@ def parse(program: type[C], argv: Sequence[str], name: str = "slimtrain") -> C:
         )
     given = {key: values[key].value for key in program.declarations() if values[key].present}
     return program(**given, given=frozenset(given), arguments=tuple(arguments))
+
+
+def _meant(typed: str, names: Sequence[str]) -> list[str]:
+    """Returns the flag that is misspelt, or else those that are shortened, as by lr or steps."""
+    words = set(re.split("[-_]", typed))
+    longer = [
+        name
+        for name in names
+        if words <= set(parts := name.split("_")) or typed == "".join(part[0] for part in parts)
+    ]
+    return (
+        difflib.get_close_matches(typed, names, 1, cutoff=0.85)
+        or errors.nearest(typed, longer, 4)
+        or errors.nearest(typed, names, 1)
+    )
 
 
 def with_config(options: P) -> P:
@@ -119,22 +138,36 @@ def with_config(options: P) -> P:
 def help_text(program: type[CommandLine], name: str) -> str:
     width = min(shutil.get_terminal_size().columns, 100)
     usage = f"usage: {name} [--flag=value ...] {program.arguments_name}".strip()
-    lines = [usage, "", textwrap.fill(" ".join((program.__doc__ or "").split()), width)]
+    lines = [usage, "", textwrap.fill(summary(program), width)]
+    if program.example:
+        command = textwrap.wrap(f"{name} {program.example}", width - 8, break_on_hyphens=False)
+        lines += ["", "For example:", "  " + " \\\n      ".join(command)]
     declarations = program.declarations().values()
     for group in program.__mro__:
         if members := [d for d in declarations if d.group is group]:
             lines += ["", f"{'Main flags' if group is program else group.__doc__}:"]
-            lines += [_describe(d, program.spelling(d.name), width) for d in members]
+            lines += [_entry(*described(d, program.spelling(d.name)), width) for d in members]
     return "\n".join(lines)
 
 
-def _describe(declaration: Declaration, spelling: str, width: int) -> str:
+def summary(group: type) -> str:
+    return " ".join((group.__doc__ or "").split())
+
+
+def described(declaration: Declaration, spelling: str) -> tuple[str, str]:
+    """Returns a flag with its default, and what it does."""
     rules = declaration.rules
     text = rules.help + (f" One of {', '.join(rules.choices)}." if rules.choices else "")
     if spelling != f"--{declaration.name}":
         text += f" Also --{declaration.name}."
-    body = textwrap.fill(text, width, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return f"  {spelling}{_shown(declaration.default)}\n{body}"
+    return spelling + _shown(declaration.default), text
+
+
+def _entry(usage: str, text: str, width: int) -> str:
+    body = textwrap.fill(
+        text, width, initial_indent=" " * 6, subsequent_indent=" " * 6, break_on_hyphens=False
+    )
+    return f"  {usage}\n{body}"
 
 
 def _shown(default: Any) -> str:

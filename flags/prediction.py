@@ -13,6 +13,7 @@ class Prediction(Model, Origin, Devices, Program):
     """Prints the likeliest classes of image files, and of all the images in folders."""
 
     arguments_name = "IMAGE_OR_FOLDER ..."
+    example = "--checkpoint_path=runs/a rose.jpg photos/"
 
     checkpoint_path: str | None = flag(None, "A checkpoint, or a folder for its newest.")
     output_file: str | None = flag(

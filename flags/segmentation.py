@@ -81,6 +81,8 @@ class SegmentationTraining(
 ):
     """Trains or fine-tunes a segmentation model. Run it again to resume."""
 
+    example = "--dataset_dir=streets --train_logdir=runs/a --tf_initial_checkpoint=backbone.ckpt"
+
     spellings: ClassVar[Mapping[str, str]] = {
         "train_dir": "train_logdir",
         "max_number_of_steps": "training_number_of_steps",
@@ -128,6 +130,8 @@ class Watching(SegmentationData, Common, Following, Devices, Program):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SegmentationEvaluation(Watching):
     """Scores a run's newest checkpoint, and later ones for as long as its job runs."""
+
+    example = "--dataset_dir=streets --checkpoint_dir=runs/a --eval_logdir=runs/a"
 
     eval_logdir: str | None = flag(None, "Where the results are written.")
     eval_split: str = flag("val", "The split to score.")

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import dataclasses
 import gc
 import importlib
 import logging
@@ -11,7 +12,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from slimtrain import flags
 from slimtrain.console import log, native_stderr_muted
@@ -20,31 +21,40 @@ from slimtrain.errors import UserError
 P = TypeVar("P", bound=flags.Program)
 
 
+@dataclasses.dataclass(frozen=True)
+class EntryPoint(Generic[P]):
+    """A program's `main(argv=None)`. A result from the task is the exit status."""
+
+    program: type[P]
+    command: str
+    task: Callable[[P], int | None]
+
+    def __call__(self, argv: Sequence[str] | None = None) -> None:
+        with reporting_errors():
+            options = flags.parse(
+                self.program, sys.argv[1:] if argv is None else argv, self.command
+            )
+            _set_verbosity(options.verbosity)
+            _load_tensorflow_quietly()
+            options = flags.with_config(options)
+            for module in options.import_module or ():
+                _import(module)
+            if status := self.task(options):
+                raise SystemExit(status)
+
+
 def entry_point(
     program: type[P], command: str | None = None
-) -> Callable[[Callable[[P], int | None]], Callable[..., None]]:
-    """Turns `task(options)` into `main(argv=None)`. A result from the task is the exit status.
+) -> Callable[[Callable[[P], int | None]], EntryPoint[P]]:
+    """Turns `task(options)` into `main(argv=None)`.
 
     The task should import what loads TensorFlow itself, so that `--help` and a wrong flag need
     not wait for it. `command` is how `--help` calls a program that is not `slimtrain`'s own.
     """
 
-    def decorate(task: Callable[[P], int | None]) -> Callable[..., None]:
+    def decorate(task: Callable[[P], int | None]) -> EntryPoint[P]:
         name = os.path.basename(task.__code__.co_filename).removesuffix(".py")
-
-        def main(argv: Sequence[str] | None = None) -> None:
-            with reporting_errors():
-                words = sys.argv[1:] if argv is None else argv
-                options = flags.parse(program, words, command or f"slimtrain {name}")
-                _set_verbosity(options.verbosity)
-                _load_tensorflow_quietly()
-                options = flags.with_config(options)
-                for module in options.import_module or ():
-                    _import(module)
-                if status := task(options):
-                    raise SystemExit(status)
-
-        return main
+        return EntryPoint(program, command or f"slimtrain {name}", task)
 
     return decorate
 
