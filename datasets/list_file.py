@@ -31,12 +31,12 @@ def is_number(text: str) -> bool:
 
 def is_list(path: str) -> bool:
     """Whether a file names images with something beside them, as notes and bare names do not."""
-    return _separator(_lines(path)) is not None
+    return _separator(lines_of(path)) is not None
 
 
 def read(path: str) -> list[Row]:
     """Returns the examples. A line that could be read in two ways, or in none, is an error."""
-    lines = _lines(path)
+    lines = lines_of(path)
     if not (separator := _separator(lines)):
         raise UserError(
             f"{path} is no list of images and labels. Write lines such as photos/1.jpg,daisy or "
@@ -62,7 +62,8 @@ def read(path: str) -> list[Row]:
     return rows
 
 
-def _lines(path: str) -> dict[int, str]:
+def lines_of(path: str) -> dict[int, str]:
+    """Returns the lines that are neither blank nor comments, by number."""
     # Files that were joined have a byte-order mark each.
     text = files.read_text(path).replace("\ufeff", "").replace("\x1a", "")
     lines = enumerate(text.split("\n"), start=1)
