@@ -28,14 +28,25 @@ class WakeWords(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Conversion(SegmentationData, WakeWords, Program):
+class ImageNet(Options):
+    """imagenet (unset, these files are sought in --dataset_dir under their usual names)"""
+
+    validation_labels: str | None = flag(
+        None, "For a flat validation folder: Kaggle's CSV, a synset a line, or file and label."
+    )
+    bounding_boxes: tuple[str, ...] | None = flag(None, "Kaggle's or slim's CSV files of boxes.")
+    synset_names: str | None = flag(None, "A file of lines such as: n01440764 tench")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Conversion(SegmentationData, WakeWords, ImageNet, Program):
     """Writes records that slim and DeepLab read. With --output_dir, it converts the data in
     --dataset_dir. Without, it downloads --dataset_name and writes the records to --dataset_dir."""
 
     dataset_name: str | None = flag(
         None,
         "To download: flowers, cifar10, mnist or visualwakewords. With --output_dir: the name that "
-        "a classifier's records get, or tfds:NAME.",
+        "a classifier's records get, imagenet, or tfds:NAME.",
     )
     dataset_dir: str | None = flag(None, "The data to convert, or where a download's records go.")
     output_dir: str | None = flag(None, "Where the records of the data in --dataset_dir go.")
@@ -43,6 +54,9 @@ class Conversion(SegmentationData, WakeWords, Program):
         None, "The files of each split. Unset, as many as the original wrote.", at_least=1
     )
     splits: tuple[str, ...] | None = flag(None, "The splits to convert. Unset, all of them.")
+    validation_fraction: float = flag(
+        0.0, "The share of each class that becomes a validation split.", at_least=0, at_most=1
+    )
     data_url: str | None = flag(
         None, "A mirror or a path: the archive of flowers or cifar10, or the folder of mnist."
     )

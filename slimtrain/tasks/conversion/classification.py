@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from slimtrain import datasets
 from slimtrain.datasets import ImageFiles, registry
+from slimtrain.datasets.held_out import Subset
 from slimtrain.datasets.records import Records
 from slimtrain.errors import UserError
 from slimtrain.flags.conversion import Conversion
@@ -22,6 +23,7 @@ _FILES = {
     "mnist": ("mnist_{}.tfrecord", 1, 1),
     "visualwakewords": ("{}.record-SHARD", 100, 10),
 }
+_ARCHIVE_EXTENSION = re.compile(r"\.(zip|tar(\.\w+)?|t[gbx]z2?)$", re.IGNORECASE)
 
 
 def files_of(name: str, split: str) -> tuple[str, int]:
@@ -46,6 +48,8 @@ def _features(source: datasets.Source, jpeg: str, index: int) -> Features | None
     if (example := source.read_slowly(index)) is None:
         return None
     reader = source.reader
+    if isinstance(reader, Subset):
+        reader, index = reader.whole, int(reader.indices[index])
     data = reader.plain_bytes(index) if isinstance(reader, ImageFiles | Records) else None
     image = features.of_image(example["image"], data, jpeg)
     return {**image, "image/class/label": int(example["label"])}
@@ -53,20 +57,23 @@ def _features(source: datasets.Source, jpeg: str, index: int) -> Features | None
 
 def from_source(options: Conversion) -> Dataset:
     given = options.dataset_name
-    name = _file_safe(given or os.path.basename(os.path.abspath(options.dataset_dir or "")))
+    folder = os.path.basename(os.path.abspath(options.dataset_dir or ""))
+    name = _file_safe(given or _ARCHIVE_EXTENSION.sub("", folder))
     is_read_by_name = given in datasets.names() or (given or "").startswith("tfds:")
     read_as = given if is_read_by_name else None
-    sources = [
-        _open(options, split, read_as)
-        for split in options.splits or registry.split_names(options.dataset_dir, read_as)
-    ]
+    opened = datasets.open_splits(
+        options.dataset_dir,
+        options.splits,
+        dataset_name=read_as,
+        validation_fraction=options.validation_fraction,
+    )
+    sources = [_convertible(source, read_as) for source in opened]
     splits = [split_of(one, name, _split_name(one.split), shuffled(one)) for one in sources]
     count = max(source.num_classes or 0 for source in sources)
     return Dataset(splits, sources[0].class_names or [str(label) for label in range(count)])
 
 
-def _open(options: Conversion, split: str | None, name: str | None) -> datasets.Source:
-    source = datasets.open_split(options.dataset_dir, split, dataset_name=name)
+def _convertible(source: datasets.Source, name: str | None) -> datasets.Source:
     if source.labels is None:
         raise UserError(f"{source.description} has no labels. Leave it out of --splits.")
     if isinstance(source, datasets.CameraSource) and source.split == "test":

@@ -1,14 +1,18 @@
 """Tells from the flags what is to be converted, and refuses those that would do nothing."""
 
-from collections.abc import Collection
-
 from slimtrain import errors, files
 from slimtrain.console import log
-from slimtrain.datasets.segmentation import has_masks
 from slimtrain.errors import UserError
-from slimtrain.flags.conversion import Conversion, WakeWords
-from slimtrain.flags.segmentation_data import SegmentationData
-from slimtrain.tasks.conversion import classification, downloads, segmentation, wake_words, writing
+from slimtrain.flags.conversion import Conversion, ImageNet, WakeWords
+from slimtrain.tasks.any_data import OF_MASKS, is_of_masks, refuse
+from slimtrain.tasks.conversion import (
+    classification,
+    downloads,
+    imagenet,
+    segmentation,
+    wake_words,
+    writing,
+)
 
 _DOWNLOADS = {
     "cifar10": (downloads.cifar10, ("train", "test")),
@@ -16,18 +20,22 @@ _DOWNLOADS = {
     "mnist": (downloads.mnist, ("train", "test")),
     "visualwakewords": (wake_words.wake_words, ("train", "val")),
 }
-_OF_MASKS = set(SegmentationData.declarations()) - {"dataset_dir"}
 _OF_WAKE_WORDS = set(WakeWords.declarations())
+_OF_IMAGENET = set(ImageNet.declarations())
 
 
 def convert(options: Conversion) -> None:
     if not options.output_dir:
         _download(options)
         return
-    _refuse(options, {"data_url", *_OF_WAKE_WORDS}, "with --output_dir, which downloads nothing")
-    if options.given & _OF_MASKS or (not options.dataset_name and has_masks(options.dataset_dir)):
-        _refuse(options, {"dataset_name"}, "on segmentation data, which --dataset names")
+    refuse(options, {"data_url", *_OF_WAKE_WORDS}, "with --output_dir, which downloads nothing")
+    is_imagenet = options.dataset_name == "imagenet" and imagenet.is_by_synset(options.dataset_dir)
+    if not is_imagenet:
+        refuse(options, _OF_IMAGENET, "without --dataset_name=imagenet and train/<synset> folders")
+    if is_of_masks(options, options.dataset_name):
         dataset = segmentation.from_source(options)
+    elif is_imagenet:
+        dataset = imagenet.from_folders(options)
     else:
         dataset = classification.from_source(options)
     names = [split.name for split in dataset.splits]
@@ -48,14 +56,13 @@ def _download(options: Conversion) -> None:
     if not options.dataset_dir:
         raise UserError("the records need a folder. Name it with --dataset_dir.")
     unused = {"data_url"} if name == "visualwakewords" else _OF_WAKE_WORDS
-    _refuse(options, {"splits", *_OF_MASKS, *unused}, f"on a download of {name}")
+    refuse(
+        options,
+        {"splits", "validation_fraction", *OF_MASKS, *_OF_IMAGENET, *unused},
+        f"on a download of {name}",
+    )
     directory, (fetch, splits) = files.normalize(options.dataset_dir), _DOWNLOADS[name]
     if all(writing.present(directory, classification.files_of(name, s)[0]) for s in splits):
         log.info("%s already holds the records of %s: leaving them as they are.", directory, name)
     else:
         writing.write(fetch(options), directory, options.num_shards)
-
-
-def _refuse(options: Conversion, names: Collection[str], situation: str) -> None:
-    if idle := sorted(options.given.intersection(names)):
-        raise UserError(f"--{idle[0]} has no effect {situation}. Leave it out.")

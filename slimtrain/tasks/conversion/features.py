@@ -1,14 +1,14 @@
 """The features of a record."""
 
 import io
-from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-Features: TypeAlias = dict[str, bytes | str | int | list[float]]
+# Bytes, text, an integer, a list of floats, or an array of integers.
+Features: TypeAlias = dict[str, Any]
 
 
 def of_image(pixels: np.ndarray, data: bytes | None = None, jpeg: str = "jpeg") -> Features:
@@ -25,15 +25,16 @@ def of_image(pixels: np.ndarray, data: bytes | None = None, jpeg: str = "jpeg") 
     }
 
 
-def serialize(features: Mapping[str, bytes | str | int | list[float]]) -> bytes:
+def serialize(features: Features) -> bytes:
     example = tf.train.Example()
     for key, value in features.items():
         feature = example.features.feature[key]
         if isinstance(value, list):
             feature.float_list.SetInParent()  # An empty list too must say what it is a list of.
             feature.float_list.value.extend(value)
-        elif isinstance(value, int):
-            feature.int64_list.value.append(value)
+        elif isinstance(value, int | np.ndarray):
+            feature.int64_list.SetInParent()
+            feature.int64_list.value.extend(np.ravel(value).tolist())
         else:
             feature.bytes_list.value.append(value.encode() if isinstance(value, str) else value)
     return example.SerializeToString(deterministic=True)

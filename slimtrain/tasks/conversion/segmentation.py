@@ -3,11 +3,12 @@
 import functools
 
 from slimtrain.console import log
-from slimtrain.datasets import SegmentationSource, images, segmentation
+from slimtrain.datasets import SegmentationSource, images
 from slimtrain.datasets.segmentation import masks, published
 from slimtrain.datasets.segmentation.stores import FILE_NAME_KEY, RECORD_KEYS
 from slimtrain.errors import UserError
 from slimtrain.flags.conversion import Conversion
+from slimtrain.tasks import any_data
 from slimtrain.tasks.conversion import features
 from slimtrain.tasks.conversion.features import Features
 from slimtrain.tasks.conversion.writing import SHARD, Dataset, Split
@@ -17,10 +18,7 @@ _USUAL_SHARDS = 4
 
 
 def from_source(options: Conversion) -> Dataset:
-    names = options.splits or segmentation.split_names(
-        options.dataset_dir, options.stated("dataset")
-    )
-    sources = [_open(options, split) for split in names]
+    sources = any_data.open_masks(options, options.splits)
     widest = max(sources, key=lambda source: source.num_classes or 0)
     if not 0 <= widest.ignore_label < 1 << 16 or (widest.num_classes or 0) > 1 << 16:
         raise UserError("a mask holds labels from 0 to 65535. Set --ignore_label to one of them.")
@@ -30,18 +28,6 @@ def from_source(options: Conversion) -> Dataset:
         log.warning("these labels need masks of 16 bits, which the original DeepLab misreads.")
     numbers = [str(label) for label in range(widest.num_classes or 0)]
     return Dataset([_split(source) for source in sources], widest.class_names or numbers)
-
-
-def _open(options: Conversion, split: str | None) -> SegmentationSource:
-    return segmentation.open_segmentation(
-        options.dataset_dir,
-        split,
-        dataset=options.stated("dataset"),
-        num_classes=options.num_classes,
-        ignore_label=options.ignore_label,
-        label_map=options.label_map,
-        needs_labels=not (split or "").startswith("test"),
-    )
 
 
 def _split(source: SegmentationSource) -> Split:
