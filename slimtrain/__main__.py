@@ -17,6 +17,7 @@ PROGRAMS = {
     "predict": "Classify or segment images, or write their features.",
     "inspect_checkpoint": "Tell what a checkpoint holds, and how to fine-tune it.",
     "export_inference_graph": "Export a classifier: GraphDef, SavedModel, Keras or TFLite.",
+    "check_data": "Count a dataset, find bad files and duplicates, and draw samples.",
     "download_and_convert_data": "Write a dataset as slim's or DeepLab's records.",
     "launch": "Run a trainer as a cluster on this machine.",
 }

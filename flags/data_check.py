@@ -1,0 +1,33 @@
+"""The flags of `check_data`."""
+
+import dataclasses
+
+from slimtrain.flags import classification, segmentation
+from slimtrain.flags.declaring import flag
+from slimtrain.flags.parsing import Program
+from slimtrain.flags.segmentation_data import SegmentationData
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Samples(classification.Augmentation):
+    """The sheet of a classifier's samples"""
+
+    model_name: str = flag("inception_v3", "The net whose preprocessing and size are shown.")
+    preprocessing_name: str | None = flag(None, "Unset, the net's own.")
+    train_image_size: int | None = flag(None, "Unset, the net's own.", at_least=1)
+    use_grayscale: bool = flag(False, "Turns the images grey.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataCheck(Samples, segmentation.Augmentation, SegmentationData, Program):
+    """Reads every image in --dataset_dir. Reports class counts, sizes, unreadable files and
+    duplicates, and draws samples as training sees them. Exits with 1 if something needs mending."""
+
+    dataset_dir: str | None = flag(None, "Any data that a trainer reads.")
+    dataset_name: str | None = flag(None, "As for the classifier. Unset, the kind is detected.")
+    splits: tuple[str, ...] | None = flag(None, "The splits to check. Unset, all of them.")
+    validation_fraction: float = flag(
+        0.0, "Checks the two parts that a classifier's training would make.", at_least=0, at_most=1
+    )
+    output_dir: str = flag("data_check", "Where the sheet and two tables go.")
+    seed: int = flag(0, "Chooses the samples.", at_least=0)

@@ -1,0 +1,131 @@
+"""Reads every example of a split once, and finds the faults in and between splits."""
+
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slimtrain.datasets import SegmentationSource, Source, UnreadableError, parallel
+
+UNREADABLE = "unreadable"
+LEAKED = "in two splits"
+CONTRADICTED = "under two labels"
+REPEATED = "repeated"
+
+_ROW = np.dtype([("index", "<i8"), ("height", "<i4"), ("width", "<i4"), ("digest", "V16")])
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """What a split holds.
+
+    Attributes:
+        images: A `_ROW` for each readable example.
+        class_counts: The readable images of each class, or for masks those that show it.
+        class_pixels: For masks, the pixels of each class.
+        unreadable: The reason for each of the other examples, by index.
+    """
+
+    source: Source
+    images: np.ndarray
+    class_counts: np.ndarray
+    class_pixels: np.ndarray
+    unreadable: dict[int, str]
+
+    @property
+    def split(self) -> str:
+        return self.source.split or "all"
+
+
+class Problem(NamedTuple):
+    kind: str
+    file: str
+    detail: str
+
+
+def survey(source: Source) -> Survey:
+    count = source.num_classes or 0
+
+    def look(index: int) -> tuple[tuple, np.ndarray | None] | str:
+        try:
+            example = source.reader.read_slowly(index)
+        except UnreadableError as error:
+            return str(error)
+        image, pixels = example["image"], None
+        if isinstance(source, SegmentationSource) and source.has_labels:
+            mask = example["label"]
+            pixels = np.bincount(mask[mask != source.ignore_label], minlength=count)
+        digest = hashlib.sha256(repr(image.shape).encode() + image.tobytes()).digest()[:16]
+        return (index, *image.shape[:2], digest), pixels
+
+    rows, unreadable = [], {}
+    counts, totals = np.zeros((2, count), np.int64)
+    indices = range(source.num_examples)
+    for index, found in enumerate(parallel.in_order(look, indices, source.split or "Reading")):
+        if isinstance(found, str):
+            unreadable[index] = found
+            continue
+        row, pixels = found
+        rows.append(row)
+        if pixels is not None:
+            counts += pixels > 0
+            totals += pixels
+        elif source.labels is not None:
+            counts[source.labels[index]] += 1
+    return Survey(source, np.array(rows, _ROW), counts, totals, unreadable)
+
+
+def problems(surveys: Sequence[Survey]) -> Iterator[Problem]:
+    for one in surveys:
+        for index, reason in one.unreadable.items():
+            yield Problem(UNREADABLE, one.source.name_of(index), reason)
+    for copies in _copies(surveys):
+        yield from _of_copies(copies)
+
+
+class _Copy(NamedTuple):
+    file: str
+    split: str
+    label: str | None
+
+
+def _copies(surveys: Sequence[Survey]) -> Iterator[list[_Copy]]:
+    """Yields each group of examples that have the same pixels."""
+    images = np.concatenate([one.images for one in surveys])
+    owners = np.repeat(range(len(surveys)), [len(one.images) for one in surveys])
+    _, groups, sizes = np.unique(images["digest"], return_inverse=True, return_counts=True)
+    repeated = sorted(np.flatnonzero(sizes[groups] > 1), key=groups.__getitem__)
+    for _, members in itertools.groupby(repeated, groups.__getitem__):
+        yield [_copy(surveys[owners[at]], images["index"][at]) for at in members]
+
+
+def _copy(owner: Survey, index: int) -> _Copy:
+    source = owner.source
+    label = None if source.labels is None else class_name(source, source.labels[index])
+    return _Copy(source.name_of(index), owner.split, label)
+
+
+def class_name(source: Source, label: int) -> str:
+    names = source.class_names or ()
+    return names[label] if label < len(names) else str(label)
+
+
+def numbered(label: int, name: str) -> str:
+    return name if name == str(label) else f"{label} {name}"
+
+
+def _of_copies(copies: Sequence[_Copy]) -> Iterator[Problem]:
+    first, *others = copies
+    for copy in others:
+        if copy.split != first.split:
+            yield Problem(
+                LEAKED, copy.file, f"in {copy.split}, and in {first.split} as {first.file}"
+            )
+        if copy.label != first.label:
+            detail = f"{copy.label}, and {first.label} as {first.file}"
+            yield Problem(CONTRADICTED, copy.file, detail)
+        if (copy.split, copy.label) == (first.split, first.label):
+            yield Problem(REPEATED, copy.file, f"the same as {first.file}")
