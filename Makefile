@@ -3,7 +3,7 @@ BIN := .venv/bin
 NESTED := flags nets datasets preprocessing
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint docs bench
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -23,6 +23,9 @@ lint: .venv/has-dev
 	ln -s "$(CURDIR)"/benchmarks "$(CURDIR)"/examples "$$tree" && cd "$$tree" && \
 	"$(CURDIR)"/$(BIN)/mypy --config-file "$(CURDIR)"/pyproject.toml \
 		--cache-dir "$(CURDIR)"/.mypy_cache -p slimtrain -p benchmarks -p examples
+
+docs: .venv/has-dev
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python docs/generate.py
 
 bench: .venv/has-dev
 	$(BIN)/python benchmarks/train_step.py

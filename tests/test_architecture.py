@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from docs import generate
 from slimtrain.__main__ import PROGRAMS
 from tests.support import ROOT
 
@@ -52,17 +53,18 @@ def python(code, cwd):
     return result.stdout
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_help_loads_no_tensorflow(program, tmp_path):
+@pytest.mark.parametrize("module", ["slimtrain", *generate.programs()])
+def test_help_loads_no_tensorflow(module, tmp_path):
     code = f"""
-import atexit, sys
-atexit.register(lambda: print("loaded:", "tensorflow" in sys.modules))
-from slimtrain.__main__ import main
-main([{program!r}, "--help"])
+import atexit, runpy, sys
+atexit.register(lambda: print("loaded:", {{"tensorflow", "keras"}} & set(sys.modules)))
+sys.argv[1:] = ["--help"]
+runpy.run_module({module!r}, run_name="__main__")
 """
     output = python(code, tmp_path)
-    assert output.startswith(f"usage: slimtrain {program}")
-    assert output.endswith("loaded: False\n")
+    assert output.startswith("usage: ")
+    assert module.rpartition(".")[2] in output.splitlines()[0]
+    assert output.endswith("loaded: set()\n")
 
 
 def test_the_tuned_defaults_give_way_to_the_users(tmp_path):
