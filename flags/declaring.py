@@ -62,7 +62,7 @@ class Declaration:
     optional: bool
     default: Any
     rules: Rules
-    group: type
+    group: type["Options"]
     # The arguments of a tuple's type.
     items: tuple[Any, ...] = ()
 
@@ -187,16 +187,19 @@ def _boolean(value: Any) -> bool:
 
 def _integer(value: Any) -> int:
     try:
-        return flags.IntegerParser().parse(value)
+        number = flags.IntegerParser().parse(value)
     except (TypeError, ValueError):
         raise ValueError("give a whole number") from None
+    if abs(number) >= 2**63:
+        raise ValueError("give a number that fits 64 bits")
+    return number
 
 
 def _number(value: Any) -> float:
     try:
         if math.isfinite(number := flags.FloatParser().parse(value)):
             return float(number)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise ValueError("give a number, with a point for the decimals")
 
@@ -218,7 +221,7 @@ def _mapping(value: Any) -> dict[str, Any]:
     if isinstance(value, str):
         try:
             value = yaml.safe_load("{" + value.strip("{}").replace("=", ": ") + "}")
-        except yaml.YAMLError:
+        except (yaml.YAMLError, ValueError, RecursionError):
             value = None
     if not isinstance(value, dict):
         raise ValueError("give name=value pairs, with commas between them")

@@ -68,7 +68,7 @@ class Optimizer(Options):
 
     def falling_back_on(self, values: Mapping[str, Any], origin: str) -> Self:
         """A decay or an epsilon that was meant for AdamW suits no other, nor the reverse."""
-        pair = {self.stated("optimizer"), values.get("optimizer")} - {None}
+        pair = {str(name) for name in (self.stated("optimizer"), values.get("optimizer")) if name}
         if len(pair) == 2 and "adamw" in pair:
             values = {name: x for name, x in values.items() if name not in ADAMW_DEFAULTS}
         return super().falling_back_on(values, origin)

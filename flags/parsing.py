@@ -95,6 +95,8 @@ def parse(program: type[C], argv: Sequence[str], name: str = "slimtrain") -> C:
         raise UserError(
             f"there is no flag --{error.flagname}. Is it {likely}? --help lists them all."
         ) from error
+    except UnicodeError as error:
+        raise UserError("--flagfile names a file that is not text. Save it as UTF-8.") from error
     except flags.Error as error:
         raise UserError(f"{str(error).replace('flag --', '--', 1).rstrip('.')}.") from error
     if arguments and not program.arguments_name:

@@ -1,25 +1,27 @@
+import contextlib
+import shlex
+
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from slimtrain import __main__, flags, yaml_files
+from docs import generate
+from slimtrain import __main__, flags, nets, yaml_files
 from slimtrain.errors import UserError
-from slimtrain.flags.classification import ClassifierEvaluation, ClassifierTraining
+from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.flags.parsing import help_text
+from tests.programs.weights import JOB
 from tests.support import reference, refusal, words
 
-PROGRAMS = {
-    "train_image_classifier": ClassifierTraining,
-    "eval_image_classifier": ClassifierEvaluation,
-}
-COMMANDS = [c for c in reference("flags/commands.json") if c["program"] in PROGRAMS]
+PROGRAMS = {name.removeprefix("slimtrain."): cls for name, cls in generate.programs().items()}
+COMMANDS = reference("flags/commands.json")
 
 
 def parse(*argv):
     return flags.with_config(flags.parse(ClassifierTraining, argv))
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", sorted({command["program"] for command in COMMANDS}))
 def test_every_flag_of_the_original_has_its_type_its_default_and_its_help(name):
     values, text = flags.flag_values(PROGRAMS[name]), help_text(PROGRAMS[name], name)
     for flag, expected in reference(f"flags/{name}.json").items():
@@ -27,11 +29,27 @@ def test_every_flag_of_the_original_has_its_type_its_default_and_its_help(name):
     assert all(f"\n  --{flag}" in text for flag in values)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda c: f"{c['source']}:{c['program']}")
 def test_the_originals_commands_parse(command):
     options = flags.parse(PROGRAMS[command["program"]], words(command["flags"]))
-    for name, value in command["flags"].items():
-        assert getattr(options, name) == (tuple(value.split(",")) if "scopes" in name else value)
+    expected = {n: tuple(v.split(",")) if "scopes" in n else v for n, v in command["flags"].items()}
+    assert {name: getattr(options, name) for name in options.given} == expected
+    original = reference(f"flags/{command['program']}.json")
+    for name in original.keys() - expected.keys():
+        assert getattr(options, name) == original[name]["default"]
+
+
+@pytest.mark.parametrize("name", [name for name, cls in PROGRAMS.items() if cls.example])
+def test_the_example_in_a_help_can_be_pasted(name):
+    shown = help_text(PROGRAMS[name], name).split("For example:")[1].split("\n\n")[0]
+    command, *argv = shlex.split(shown.replace("\\\n", ""))
+    assert command == name
+    assert len(flags.parse(PROGRAMS[name], argv).given) == shown.count(" --")
+
+
+def test_the_help_names_each_preprocessing():
+    text = ClassifierTraining.declarations()["preprocessing_name"].rules.help
+    assert all(nets.spec(name).preprocessing in text for name in nets.names())
 
 
 def test_absls_spellings_work(tmp_path):
@@ -46,10 +64,16 @@ def test_absls_spellings_work(tmp_path):
     ("argv", "said"),
     [
         (["--learning_rat=1"], "Is it --learning_rate?"),
+        (["--lr=1"], "Is it --learning_rate?"),
+        (["--max_steps=1"], "Is it --max_number_of_steps?"),
+        (["--batch-size=1"], "Is it --batch_size?"),
+        (["--model=lenet"], "Is it --model_name or --model_options?"),
         (["--batch_size=1.5"], "whole number"),
         (["--learning_rate=nan"], "give a number"),
         (["--learning_rate=0,1"], "give a number"),
-        (["--optimizer=adamw"], "one of adadelta"),
+        (["--optimizer=lion"], "one of adadelta"),
+        ([f"--seed={2**63}"], "64 bits"),
+        ([f"--flagfile={JOB}/eval_logits.npz"], "not text"),
         (["--clone_on_cpu", "False"], "'False' is not a flag"),
         (["--model_options=[1"], "name=value"),
         (["--batch_size"], "batch_size"),
@@ -106,3 +130,86 @@ def test_options_survive_their_record(folder, rate, steps, keep, tmp_path_factor
     again = parse(f"--config={path}")
     assert {name: getattr(again, name) for name in values} == values
     assert again.model_options == {"keep": keep, "sizes": [1, 2]}
+
+
+TEXT = st.text(st.characters(exclude_categories=["Cs"]), max_size=8)
+AWKWARD = st.sampled_from(
+    [*"{}[],=:-*&!", "1", "1e999", "9" * 400, "0x", "none", "a=", "2020-13-45", "[" * 2000, "\0"]
+)
+VALUES = st.lists(AWKWARD | TEXT, max_size=4).map("".join)
+YAML_VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.just(10**400)
+    | st.floats()
+    | st.dates()
+    | VALUES,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=2),
+    max_leaves=4,
+)
+# A flag of each type.
+KINDS = [
+    *(("train_image_classifier", name) for name in ("model_options", "learning_rate", "seed")),
+    *(("train_segmentation", name) for name in ("train_crop_size", "label_weights", "optimizer")),
+    *(("predict", name) for name in ("use_grayscale", "import_module", "output_file")),
+]
+
+
+@pytest.mark.parametrize(("program", "name"), KINDS)
+@given(texts=st.lists(VALUES, min_size=1, max_size=2), value=YAML_VALUES)
+@example(texts=["a=" + "[" * 2000], value=10**400)
+def test_any_value_has_the_flags_type_or_is_refused_by_name(program, name, texts, value):
+    cls = PROGRAMS[program]
+    for attempt in (
+        lambda: flags.parse(cls, [f"--{name}={text}" for text in texts]),
+        lambda: cls().falling_back_on({name: value}, "the file"),
+    ):
+        try:
+            parsed = getattr(attempt(), name)
+        except UserError as error:
+            assert name in str(error)
+        else:
+            assert parsed is None or type(parsed) is cls.declarations()[name].kind
+
+
+@given(st.lists(st.sampled_from(["-", "--", "--no", "=", "seed", "use_grayscale"]) | TEXT))
+@example(["--", "flagfile", "=", "/no/such/file"])
+@example(["--", "flagfile"])
+@example(["--", "undefok", "=", "seed"])
+def test_any_word_is_parsed_or_refused(pieces):
+    with contextlib.suppress(UserError):
+        options = parse("".join(pieces))
+        assert options.given <= ClassifierTraining.declarations().keys()
+
+
+@given(data=st.data())
+def test_a_flag_with_one_letter_missing_is_guessed(data):
+    names = [name for name in ClassifierTraining.declarations() if name[-1].isalpha()]
+    name = data.draw(st.sampled_from(names))
+    gap = data.draw(st.integers(0, len(name) - 1))
+    with pytest.raises(UserError, match=f"Is it --{name}\\?"):
+        parse(f"--{name[:gap]}{name[gap + 1 :]}=1")
+
+
+SETTINGS = st.fixed_dictionaries(
+    {},
+    optional={
+        "batch_size": st.integers(1, 10**6),
+        "learning_rate": st.floats(0, 10),
+        "use_grayscale": st.booleans(),
+        "train_dir": TEXT,
+        "optimizer": st.sampled_from(["adam", "sgd", "rmsprop"]),
+    },
+)
+
+
+@given(typed=SETTINGS, filed=SETTINGS)
+def test_a_value_comes_from_the_command_line_then_the_config_then_the_default(
+    typed, filed, tmp_path_factory
+):
+    path = str(tmp_path_factory.getbasetemp() / "settings.yaml")
+    yaml_files.write(path, filed)
+    options = parse(*words(typed), f"--config={path}")
+    assert options.values() == ClassifierTraining().values() | filed | typed
+    assert options.given == {"config", *typed, *filed}
