@@ -6,7 +6,7 @@ from slimtrain.errors import UserError
 from slimtrain.preprocessing import ops
 
 MEANS = (123.68, 116.78, 103.94)
-_SIDE_MIN, _SIDE_MAX, _USUAL_CROP = 256, 512, 224
+_SIDE_MIN, _SIDE_MAX, USUAL_CROP = 256, 512, 224
 
 
 def preprocess_image(
@@ -44,7 +44,7 @@ def preprocess_image(
 
 
 def _side_range(crop: int, low: int | None, high: int | None) -> tuple[int, int]:
-    growth = crop / _USUAL_CROP if crop > _SIDE_MIN else 1
+    growth = crop / USUAL_CROP if crop > _SIDE_MIN else 1
     low = low or round(_SIDE_MIN * growth)
     high = high or max(low, round(_SIDE_MAX * growth))
     if high < low:

@@ -264,7 +264,9 @@ def _inherit(options: T, previous: RunFile, task: str) -> T:
         if name in defaults.keys() - _OF_THIS_START - options.given
         and value not in (None, defaults[name])
     }
-    options = options.falling_back_on(inherited, f"{options.train_dir}/{run_file.NAME}")
+    # The earlier optimizer decides whether its decay and its epsilon carry over.
+    context = {k: v for k, v in previous.flags.items() if k == "optimizer" and k in options.given}
+    options = options.falling_back_on(context | inherited, f"{options.train_dir}/{run_file.NAME}")
     if flags := [f"{options.spelling(k)}={v}" for k, v in inherited.items() if k in options.given]:
         log.info("From the run's %s: %s", run_file.NAME, " ".join(flags))
     return options

@@ -1,6 +1,7 @@
 """From flags to a classifier's training batches."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,7 +9,7 @@ from slimtrain import datasets, preprocessing
 from slimtrain.errors import UserError
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.model_deploy import InputContext
-from slimtrain.preprocessing import gentle, mixing, ops
+from slimtrain.preprocessing import gentle, mixing, ops, vgg
 from slimtrain.preprocessing.rand_augment import rand_augment
 from slimtrain.tasks.classification.classifier import Classifier
 from slimtrain.tasks.optimization import warn_of_unused
@@ -36,8 +37,9 @@ def training_input(
 
 def of_example(options: ClassifierTraining, classifier: Classifier) -> datasets.Transform:
     kind, magnitude = options.augmentation, options.randaugment_magnitude
-    prepare = classifier.transform(is_training=kind == "slim")
-    keep_size = preprocessing.family(classifier.preprocessing_name) in _AT_THEIR_OWN_SCALE
+    family = preprocessing.family(classifier.preprocessing_name)
+    arguments = _without_margin(family, classifier.image_size) if kind == "crop_and_flip" else {}
+    prepare = classifier.transform(kind == "slim", **arguments)
     if not magnitude:
         warn_of_unused(options, ["randaugment_layers"], (), "without --randaugment_magnitude")
         if kind == "slim":
@@ -47,7 +49,7 @@ def of_example(options: ClassifierTraining, classifier: Classifier) -> datasets.
         image = example["image"]
         view_seed, change_seed, family_seed = ops.split_seed(seed, 3)
         if kind == "crop_and_flip":
-            image = gentle.crop_and_flip(image, view_seed, keep_size=keep_size)
+            image = gentle.crop_and_flip(image, view_seed, keep_size=family in _AT_THEIR_OWN_SCALE)
         elif kind == "shift":
             image = gentle.shift(image, view_seed)
         if magnitude:
@@ -55,6 +57,13 @@ def of_example(options: ClassifierTraining, classifier: Classifier) -> datasets.
         return prepare(example | {"image": image}, family_seed)
 
     return transform
+
+
+def _without_margin(family: str, size: int) -> dict[str, Any]:
+    """Evaluation cuts off a margin. After a crop, that would make all that is trained on larger."""
+    if family == "inception":
+        return {"crop_image": False}
+    return {"resize_side_min": max(size, vgg.USUAL_CROP)} if family in ("densenet", "vgg") else {}
 
 
 def of_batch(

@@ -88,7 +88,8 @@ class Classifier:
         known = nets.spec(self.model_name).options
         return self.build(**{name: False for name in _AUXILIARY_HEADS if name in known} | options)
 
-    def transform(self, is_training: bool) -> datasets.Transform:
+    def transform(self, is_training: bool, **arguments: Any) -> datasets.Transform:
+        """The arguments go to the family's `preprocess_image`."""
         prepare = preprocessing.get_preprocessing(
             self.preprocessing_name, is_training, use_grayscale=self.channels == 1
         )
@@ -97,7 +98,8 @@ class Classifier:
             image = example["image"]
             if image.shape[-1] == 1 and self.channels == 3:
                 image = tf.image.grayscale_to_rgb(image)
-            return example | {"image": prepare(image, self.image_size, self.image_size, seed=seed)}
+            size = self.image_size
+            return example | {"image": prepare(image, size, size, seed=seed, **arguments)}
 
         return transform
 

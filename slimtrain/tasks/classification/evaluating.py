@@ -19,7 +19,7 @@ from slimtrain.errors import UserError
 from slimtrain.flags.classification import ClassifierEvaluation
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.tasks import deployment, following, quantized
-from slimtrain.tasks.classification import pretrained, trained
+from slimtrain.tasks.classification import pretrained, trained, validating
 from slimtrain.tasks.classification.classifier import Classifier, open_data
 
 
@@ -45,6 +45,7 @@ def _open(options: ClassifierEvaluation, class_names: list[str] | None) -> datas
         default_split="test",
         labels_offset=options.labels_offset,
         class_names=class_names,
+        validation_fraction=options.validation_fraction,
     )
 
 
@@ -74,7 +75,7 @@ class _Evaluator:
     ) -> None:
         run = trained.record_of(checkpoint)
         classifier = trained.describe(options, checkpoint, image_size=options.eval_image_size)
-        self._options = options = trained.inherit(options, run)
+        self._options = options = validating.with_its_fraction(trained.inherit(options, run), run)
         self._source = source = _open(options, run.class_names if run else None)
         if offset := pretrained.offset_for(options, source):
             self._options = options = dataclasses.replace(options, labels_offset=offset)

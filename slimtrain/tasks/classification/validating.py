@@ -1,12 +1,14 @@
 """The images that a classifier's run does not train on."""
 
+import os
+
 import keras
 
-from slimtrain import datasets, errors, evaluation
+from slimtrain import datasets, errors, evaluation, files
 from slimtrain.console import log
 from slimtrain.errors import UserError
-from slimtrain.flags.classification import ClassifierTraining
-from slimtrain.tasks import optimization
+from slimtrain.flags.classification import ClassifierEvaluation, ClassifierTraining
+from slimtrain.tasks import optimization, run_file
 from slimtrain.tasks.classification.classifier import Classifier, open_data
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.training import Trainer
@@ -23,6 +25,28 @@ def check_fraction(trainer: Trainer[ClassifierTraining]) -> None:
             "its scores would count images that it has trained on. Leave the flag out, or train "
             "into a new --train_dir."
         )
+
+
+def with_its_fraction(options: ClassifierEvaluation, run: RunFile | None) -> ClassifierEvaluation:
+    """On the data of a run that held a part back, evaluation scores that part."""
+    if not run or "validation_fraction" in options.given:
+        return options
+    fraction, name = run.flags.get("validation_fraction"), options.stated("dataset_name")
+    if not fraction or datasets.has_held_out_split(options.dataset_dir, name):
+        return options
+    if _place(options.dataset_dir) == _place(run.flags.get("dataset_dir")):
+        return options.falling_back_on({"validation_fraction": fraction}, run_file.NAME)
+    log.info(
+        "If these are the images of the run, which were in %s, add --validation_fraction=%s to "
+        "score only those that it held back.",
+        *(run.flags.get("dataset_dir"), fraction),
+    )
+    return options
+
+
+def _place(path: str | None) -> str | None:
+    path = run_file.anchored(path)
+    return path and (os.path.realpath(path) if files.is_local(path) else path.rstrip("/"))
 
 
 def validation(
