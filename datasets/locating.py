@@ -12,8 +12,10 @@ from slimtrain.datasets.request import SPLIT_NAMES
 from slimtrain.errors import UserError
 
 TFDS = "tfds:"
-# What may lie beside an archive's top folder.
-_ASIDE = re.compile(r"(read.?me|licen[cs]e|copying|citation|thumbs\.db|desktop\.ini).*", re.I)
+# The files that may lie beside an archive's top folder.
+_ASIDE = re.compile(
+    r"(read.?me|licen[cs]e|copying|citation|thumbs\.db|desktop\.ini)", re.IGNORECASE
+)
 
 
 def locate(dataset_dir: files.Path | None, name: str | None = None) -> str | None:
@@ -38,7 +40,11 @@ def _is_file(path: str) -> bool:
 
 def _levels(folder: str) -> list[str]:
     """Returns the folder, and those below it that it merely wraps."""
-    names = [name for name in listing.entries(folder) if not _ASIDE.fullmatch(name)]
+    names = [
+        name
+        for name in listing.entries(folder)
+        if not (_ASIDE.match(name) and os.path.isfile(os.path.join(folder, name)))
+    ]
     if len(names) != 1 or names[0].lower() in SPLIT_NAMES:
         return [folder]
     inner = os.path.join(folder, names[0])

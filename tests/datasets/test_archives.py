@@ -48,8 +48,8 @@ def content(source):
 @pytest.mark.parametrize("top", [True, False])
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])
 def test_class_folders_are_found_in_any_archive(tmp_path, kind, top):
-    folder = write_files(tmp_path / "in", ["train/é/1.png", "train/花/2.png", "val/花/3.png"])
-    archive = pack(folder, kind, top)
+    names = ["train/é/1.png", "train/花/2.png", "val/花/3.png"]
+    archive = pack(write_files(tmp_path / "license_plates", names), kind, top)
     assert datasets.split_names(archive) == ["train", "val"]
     assert datasets.has_held_out_split(archive)
     source = datasets.open_split(archive, "val")
