@@ -1,7 +1,10 @@
+import pytest
+
 from tests.clusters.processes import trainer
 from tests.support import saved
 
 
+@pytest.mark.slow
 def test_workers_stop_early_together(processes, flags):
     flags |= {"optimizer": "adamw", "learning_rate": 0, "mixup_alpha": 1, "num_epochs": 100}
     flags |= {"eval_every_n_steps": 2, "early_stopping_patience": 1}

@@ -85,7 +85,9 @@ def test_a_head_stays_only_for_its_own_classes(flags, photos, tmp_path, capfd):
 def test_only_photos_are_cropped_and_mirrored(side, mode, augmentation, flags, capfd):
     for path in flags["dataset_dir"].glob("*/*.png"):
         Image.open(path).resize((side, side)).convert(mode).save(path)
-    assert planned(flags, capfd)["augmentation"] == augmentation
+    chosen = planned(flags, capfd)
+    assert chosen["augmentation"] == augmentation
+    assert ("cutmix_alpha" in chosen) == (augmentation == "crop_and_flip")
 
 
 def test_a_net_that_the_checkpoint_is_not_of_is_refused(flags, capfd):

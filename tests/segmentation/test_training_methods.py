@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 
 from slimtrain import train_segmentation
 from tests.support import logged, refusal, words
 
 
+@pytest.mark.slow
 def test_epochs_adamw_the_cosine_and_early_stopping(flags, capfd):
     assert "Drop one" in refusal(train_segmentation, flags | {"num_epochs": 5}, capfd)
     del flags["training_number_of_steps"]

@@ -18,11 +18,13 @@ from slimtrain.tasks.classification.classifier import Classifier
 from slimtrain.tasks.training import Trainer
 
 # Adam moves each weight by about the rate, whatever its size, and nets differ tenfold in that size.
-RATE_OVER_WEIGHT = 0.004
-HEAD_RATE_MULTIPLIER = 10.0
+RATE_OVER_WEIGHT = 0.015
+HEAD_RATE_MULTIPLIER = 3.0
 # The run sees this many images for each unit of the square root of their number.
-EXPOSURE = 800
+EXPOSURE = 1000
 FEWEST_EPOCHS, MOST_EPOCHS = 5, 100
+# A net that sees each photo this often would learn it by heart.
+MANY_EPOCHS = 20
 WARMUP_SHARE = 0.1
 VALIDATIONS = 5
 HELD_BACK_SHARE, MOST_HELD_BACK = 0.15, 5000
@@ -73,6 +75,9 @@ def complete(
     values = _rates(options, checkpoint)
     epoch = trainer.schedule_epoch(count, options.batch_size)
     values["warmup_epochs"] = _rounded(WARMUP_SHARE * steps / epoch)
+    if options.augmentation == "crop_and_flip" and steps / epoch >= MANY_EPOCHS:
+        values["randaugment_magnitude"] = 5
+        values |= {"mixup_alpha": 0.2, "cutmix_alpha": 1} if options.batch_size > 1 else {}
     if _has_validation(options):
         values["eval_every_n_steps"] = math.ceil(steps / VALIDATIONS) or None
     return options.falling_back_on(values, "the preset").with_optimizer_defaults()
