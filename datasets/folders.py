@@ -27,7 +27,7 @@ def open_folders(directory: str, request: Request) -> Source | None:
             raise UserError(f"{root} holds no images in class folders. Make one for each class.")
         return None
     if not split:
-        log.info("%s has no splits: using all of it.", directory)
+        log.info("%s has no splits.", directory)
     _report_left_out(root, images)
 
     others = [os.path.join(directory, other) for other in splits if other != split]
