@@ -175,7 +175,7 @@ class Trainer(Generic[T]):
             self.seed,
         )
         planning.state(options, step, examples / global_batch)
-        if self._has_stopped_early(step, validation):
+        if self.checkpoint and validation and validation.has_stopped(self.checkpoint, step):
             return
         if planning.is_dry(options):
             planning.rehearse(options, step, data, self.checkpoint, init_fn)
@@ -199,23 +199,6 @@ class Trainer(Generic[T]):
             recalibration_batches=batches if options.recalibrate_batch_norm else 0,
             steps_per_execution=options.steps_per_execution,
         )
-
-    def _has_stopped_early(self, step: learning.TrainStep, validation: Validation | None) -> bool:
-        if not (self.checkpoint and validation and self.options.early_stopping_patience):
-            return False
-        checkpoint = checkpoints.open_checkpoint(self.checkpoint)
-        decay = max((norm.decay for norm in step.batch_norms), default=0.0)
-        # A run that was killed as it stopped goes on to its next validation, and ends properly.
-        if self.options.recalibrate_batch_norm and learning.statistics_lag(checkpoint, decay):
-            return False
-        own = validation.reason_to_stop(checkpoint.global_step or 0)
-        if reason := self.config.exchange(own)[0]:
-            log.info(
-                "Nothing to do: this run stopped early, since %s. To go on, raise "
-                "--early_stopping_patience, or unset it with an empty value.",
-                reason,
-            )
-        return bool(reason)
 
 
 @contextlib.contextmanager

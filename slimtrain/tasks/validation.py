@@ -58,11 +58,28 @@ class Validation:
             if is_best:
                 self._keep(run, metrics)
         is_last = run.global_step == self._options.max_number_of_steps
-        if reason := not is_last and self.reason_to_stop(run.global_step):
+        if reason := not is_last and self._reason_to_stop(run.global_step):
             log.info("Stopping early at step %d: %s.", run.global_step, reason)
         return bool(reason)
 
-    def reason_to_stop(self, step: int) -> str | None:
+    def has_stopped(self, path: str, step: learning.TrainStep) -> bool:
+        """Whether the run of a checkpoint has stopped early already. If so, it says why."""
+        if not self._options.early_stopping_patience:
+            return False
+        checkpoint = checkpoints.open_checkpoint(path)
+        decay = max((norm.decay for norm in step.batch_norms), default=0.0)
+        # A run that was killed as it stopped goes on to its next validation, and ends properly.
+        if self._options.recalibrate_batch_norm and learning.statistics_lag(checkpoint, decay):
+            return False
+        if reason := step.config.exchange(self._reason_to_stop(checkpoint.global_step or 0))[0]:
+            log.info(
+                "Nothing to do: this run stopped early, since %s. To go on, raise "
+                "--early_stopping_patience, or unset it with an empty value.",
+                reason,
+            )
+        return bool(reason)
+
+    def _reason_to_stop(self, step: int) -> str | None:
         """Returns why the patience has run out by a step, if it has."""
         patience, period = self._options.early_stopping_patience, self._options.eval_every_n_steps
         if not patience or not period or (best := self._of_best("global_step")) < 0:

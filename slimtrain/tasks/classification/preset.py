@@ -1,6 +1,7 @@
 """`--preset=finetune`: settings that follow from the data and the starting weights alone."""
 
 import dataclasses
+import json
 import math
 import shlex
 from typing import Any
@@ -44,7 +45,8 @@ def check(options: ClassifierTraining) -> None:
 def with_held_back(options: ClassifierTraining, source: datasets.Source) -> ClassifierTraining:
     """Holds a part of the data back if it has no split to validate on."""
     declined = "eval_every_n_steps" in options.given and not options.eval_every_n_steps
-    if declined or _has_validation(options):
+    can_spare = source.labels is not None and np.bincount(source.labels).max() > 1
+    if declined or not can_spare or _has_validation(options):
         return options
     fraction = _rounded(min(HELD_BACK_SHARE, MOST_HELD_BACK / source.num_examples))
     return options.falling_back_on({"validation_fraction": fraction}, "the preset")
@@ -158,5 +160,5 @@ def _rounded(value: float) -> float:
 
 def _written(value: Any) -> str:
     if isinstance(value, dict):
-        return ",".join(f"{name}={_written(item)}" for name, item in value.items())
+        return ",".join(f"{name}={json.dumps(item)}" for name, item in value.items())
     return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)

@@ -1,7 +1,7 @@
 """What a new run of a classifier takes from the checkpoint that it starts from."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import keras
 
@@ -14,7 +14,7 @@ from slimtrain.tasks import optimization, recognition, run_file, warm_start
 from slimtrain.tasks.classification import pretrained, trained
 from slimtrain.tasks.classification.classifier import TASK, Classifier
 
-Shapes = Mapping[str, tuple[int, ...]]
+Shapes = dict[str, tuple[int, ...]]
 
 
 def complete(options: ClassifierTraining) -> ClassifierTraining:
@@ -110,7 +110,7 @@ def shapes_of(model: keras.Model) -> Shapes:
 def stored_shapes(options: ClassifierTraining, checkpoint: checkpoints.Checkpoint) -> Shapes:
     """Returns the checkpoint's shapes, under the names that the model has for them."""
     if not options.checkpoint_scope:
-        return checkpoint.shapes
+        return dict(checkpoint.shapes)
     ours, theirs = (
         nets.spec(options.model_name).scope,
         join(options.checkpoint_scope.strip("/"), ""),
