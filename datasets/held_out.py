@@ -46,11 +46,12 @@ class Subset:
 
 def divide(source: Source, fraction: float, root: str) -> tuple[Source, Source]:
     """Returns what is left for training, and what is held back. Files are named from `root`."""
-    if source.labels is None or type(source) is not Source:
+    labels = source.labels
+    if labels is None or type(source) is not Source:
         raise UserError(
             f"{source.description} cannot be divided by class. Leave --validation_fraction out."
         )
-    is_held = _choose(_lots(source.reader, root), source.labels, fraction)
+    is_held = _choose(_lots(source.reader, root), labels, fraction)
     if not is_held.any():
         raise UserError(
             f"no class in {source.description} has two images, so none can be held back. Add "
@@ -63,7 +64,7 @@ def divide(source: Source, fraction: float, root: str) -> tuple[Source, Source]:
             reader=Subset(source.reader, indices),
             description=f"the part of {source.description} that is {words}",
             split=split,
-            labels=np.take(source.labels, indices),
+            labels=labels[indices],
             nominal_examples=None,
         )
 

@@ -83,17 +83,23 @@ def _separator(lines: dict[int, str]) -> str | None:
 
 def _cells(line: str, separator: str) -> list[str]:
     line = " ".join(line.split()) if separator == " " and "\t" in line else line
-    try:
-        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return [line]
-    cells = [cell.strip() for cell in cells]
+    cells = [cell.strip() for cell in _split(line.strip(" "), separator)]
     while cells and not cells[-1]:
         cells.pop()
     # With spaces between the cells, a file's name ends at its extension.
     if separator == " " and (at := _images(cells)) and at[0] < len(cells) - 1:
         cells[: at[0] + 1] = [" ".join(cells[: at[0] + 1])]
     return cells
+
+
+def _split(line: str, separator: str) -> list[str]:
+    # A CSV reader for each of a million lines takes seconds.
+    if '"' not in line and separator != " ":
+        return line.split(separator)
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return [line]
 
 
 def _images(cells: Sequence[str]) -> list[int]:

@@ -49,7 +49,7 @@ def _features(source: datasets.Source, jpeg: str, index: int) -> Features | None
         return None
     reader = source.reader
     if isinstance(reader, Subset):
-        reader, index = reader.whole, int(reader.indices[index])
+        index, reader = int(reader.indices[index]), reader.whole
     data = reader.plain_bytes(index) if isinstance(reader, ImageFiles | Records) else None
     image = features.of_image(example["image"], data, jpeg)
     return {**image, "image/class/label": int(example["label"])}
