@@ -40,7 +40,7 @@ class Chart:
 
 def of_run(history: History, scored_step: int | None) -> list[Chart]:
     """Returns a chart for each of the loss, the validation and the rate that has a finite value."""
-    groups = {
+    groups: dict[str, Mapping[str, np.ndarray | None]] = {
         "Loss": {"": history.get("total_loss")},
         "Validation": {
             name.removeprefix(VALIDATION): rows

@@ -54,19 +54,23 @@ def _score(
 
 def _score_each_image(watcher: Watcher, overlays: report.Overlays) -> SegmentationScores:
     source, segmenter = watcher.source, watcher.segmenter
+    rows = []
+
+    def note(example: Arrays, labels: np.ndarray, alone: SegmentationScores) -> None:
+        overlays.add(example, labels, alone)
+        figures: tuple[object, ...] = (None,) * 4
+        if ious := [(x, label) for label, x in enumerate(alone.class_iou) if x is not None]:
+            iou, label = min(ious)
+            accuracy = alone.metrics["pixel_accuracy"]
+            figures = accuracy, alone.mean_iou_of_true_classes, segmenter.name_of(label), iou
+        rows.append((source.name_of(int(example["index"])), alone.pixels.sum(), *figures))
+
+    scores = watcher.labeller.score(source, segmenter.transform(source.ignore_label), note)
     header = ("file", "pixels", "pixel_accuracy", "mean_iou", "worst_class", "worst_class_iou")
     with csv_files.writing(os.path.join(watcher.directory, "predictions.csv"), header) as write:
-
-        def note(example: Arrays, labels: np.ndarray, alone: SegmentationScores) -> None:
-            overlays.add(example, labels, alone)
-            figures: tuple[object, ...] = (None,) * 4
-            if ious := [(x, label) for label, x in enumerate(alone.class_iou) if x is not None]:
-                iou, label = min(ious)
-                accuracy = alone.metrics["pixel_accuracy"]
-                figures = accuracy, alone.mean_iou_of_true_classes, segmenter.name_of(label), iou
-            write((source.name_of(int(example["index"])), alone.pixels.sum(), *figures))
-
-        return watcher.labeller.score(source, segmenter.transform(source.ignore_label), note)
+        for row in rows:
+            write(row)
+    return scores
 
 
 def scalars(options: SegmentationEvaluation, scores: SegmentationScores) -> dict[str, float]:
