@@ -35,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             for program, summary in PROGRAMS.items():
                 print(f"  {program:28}{summary}")
             print("\n`slimtrain PROGRAM --help` lists a program's flags.")
+            print("Published methods run as `python -m slimtrain.recipes.NAME`.")
         else:
             raise errors.unknown("program", name, PROGRAMS)
 

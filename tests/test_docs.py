@@ -27,17 +27,16 @@ from tests.support import ROOT, words
 
 PROGRAMS = generate.programs()
 # The other pages train larger nets, and are run by `make test-all`.
-QUICK = ("README.md", "BUILD.md", "predict.md", "report.md")
+QUICK = ("README.md", "BUILD.md", "data.md", "predict.md", "report.md")
 # These need a download, a cluster, or files that nothing here resembles.
 ONLY_PARSED = r"download_and_convert_data (?!.*--output_dir)|launch|mars-small128|ILSVRC"
-# Each program gets those of these flags that it has.
+# Each trainer gets those of these flags that it has.
 CUT_DOWN = {
     "max_number_of_steps": 2,
     "recalibrate_batch_norm": False,
     "train_image_size": 32,
     "train_crop_size": "33,33",
     "seed": 0,
-    "follow_timeout_secs": 0,
 }
 
 
@@ -102,22 +101,23 @@ def stand_ins(tiny_flags, photos, tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def workplace(stand_ins, tmp_path, monkeypatch):
-    """A copy to work in, where `--pretrained` needs no network and registries are put back."""
-    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
-    monkeypatch.syspath_prepend(tmp_path / "work")
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("it needs a network"))
-    monkeypatch.setattr(datasets.registry, "_REGISTERED", dict(datasets.registry._REGISTERED))
-    specs = {
-        name: dataclasses.replace(
-            spec, published=spec.published and dataclasses.replace(spec.published, url=path)
-        )
-        for name, spec in registry._SPECS.items()
-        for path in [f"published/{name}"]
-    }
-    monkeypatch.setattr(registry, "_SPECS", specs)
-    return tmp_path / "work"
+def run_python(argv):
+    """Runs as in a new process, with no network: `--pretrained` leads to the stand-ins."""
+    specs = dict(registry._SPECS)
+    for name, spec in specs.items():
+        if spec.published:
+            local = dataclasses.replace(spec.published, url=f"published/{name}")
+            specs[name] = dataclasses.replace(spec, published=local)
+    is_module = argv[0] == "-m"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "_SPECS", specs)
+        patch.setattr(datasets.registry, "_REGISTERED", {})
+        patch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("it needs a network"))
+        patch.setattr(sys, "argv", cut_down(argv[1:] if is_module else argv))
+        try:
+            (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
+        except SystemExit as stop:
+            assert not stop.code, shlex.join(argv)
 
 
 def runnable(page):
@@ -126,10 +126,11 @@ def runnable(page):
 
 
 def cut_down(argv):
-    """A script of the manual's that takes `--train_dir` is a recipe."""
-    is_recipe = any(word.startswith("--train_dir") for word in argv)
-    program = PROGRAMS.get(argv[0], RecipeFlags if is_recipe else flags.Options)
-    limits = {name: value for name, value in CUT_DOWN.items() if name in program.declarations()}
+    """Shortens a command that trains. A script of the manual's that does so is a recipe."""
+    if not any(word.startswith(("--train_dir=", "--train_logdir=")) for word in argv):
+        return argv
+    known = PROGRAMS.get(argv[0], RecipeFlags).declarations()
+    limits = {name: value for name, value in CUT_DOWN.items() if name in known}
     return [word for word in argv if not word.startswith("--num_epochs=")] + words(limits)
 
 
@@ -143,24 +144,17 @@ def cut_down(argv):
     ids=by_name,
 )
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
-def test_commands_run_in_their_order(page, workplace, monkeypatch):
+def test_commands_run_in_their_order(page, stand_ins, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
     for block in manual.blocks(page, "python"):
         if named := re.match(r"# (\w+\.py)\n", block):
-            (workplace / named[1]).write_text(block)
+            (tmp_path / "work" / named[1]).write_text(block)
     for argv in runnable(page):
-        print("$ python", shlex.join(argv))
-        is_module = argv[0] == "-m"
-        argv = cut_down(argv[1:] if is_module else argv)
-        monkeypatch.setattr(sys, "argv", argv)
-        try:
-            (runpy.run_module if is_module else runpy.run_path)(argv[0], run_name="__main__")
-        except SystemExit as stop:
-            assert not stop.code
+        run_python(argv)
 
 
 def test_the_library_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "_SPECS", dict(registry._SPECS))
     script = tmp_path / "script.py"
     script.write_text("\n".join(manual.blocks(ROOT / "docs" / "library.md", "python")))
     exec(compile(script.read_text(), script, "exec"), {})
