@@ -17,7 +17,7 @@ TIERS = [
     {"report"},
     {"learning", "evaluation", "export", "quantization", "optimizers", "schedules", "losses"},
     {"nets", "datasets", "preprocessing"},
-    {"layers", "checkpoints", "model_deploy"},
+    {"layers", "checkpoints", "model_deploy", "acceleration"},
     {"console", "csv_files", "errors", "files", "variables", "yaml_files", "__version__"},
 ]
 TIER = {name: number for number, names in enumerate(TIERS) for name in names}

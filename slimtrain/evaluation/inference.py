@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from slimtrain.acceleration import accelerated
 from slimtrain.model_deploy import DeploymentConfig
 
 
@@ -26,7 +27,7 @@ class Inference:
     ) -> None:
         self._free_axes = 3 if any_size else 1
         self._config = config or DeploymentConfig(standalone=True)
-        self._run = functools.partial(self._config.on_clones, function)
+        self._run = accelerated(functools.partial(self._config.on_clones, function))
         self._traced: dict[str, Any] = {}
 
     def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:

@@ -85,7 +85,8 @@ class BatchNormalization(ScopedLayer):
         else:
             y, mean, variance = self._normalize(x, training=True)
         for moving, of_batch in zip(self.statistics, (mean, variance), strict=True):
-            moving.assign_sub((moving - of_batch) * (1 - self.decay))
+            stored = tf.convert_to_tensor(moving)
+            moving.assign(stored - (stored - of_batch) * (1 - self.decay))
         return self.activation(y)
 
     def _normalize(self, x: Tensor, training: bool) -> tuple[Tensor, Tensor, Tensor]:

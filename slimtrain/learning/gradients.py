@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from slimtrain.acceleration import accelerated
 from slimtrain.errors import UserError
 from slimtrain.learning.update import Gradients
 from slimtrain.variables import Variable, backing, models_in
@@ -17,9 +18,12 @@ Losses = dict[str, tf.Tensor]
 Pass = Callable[[Batch], tuple[Losses, Gradients]]
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], jit_compile: bool = False) -> Callable[..., Any]:
     """`tf.function` without AutoGraph, which slows tracing and buries errors in its own."""
-    return tf.function(function, autograph=False, reduce_retracing=True, **options)
+    body = function if jit_compile else accelerated(function)
+    return tf.function(
+        body, autograph=False, reduce_retracing=True, jit_compile=jit_compile or None
+    )
 
 
 def with_autograph(function: LossFn) -> LossFn:

@@ -1,0 +1,82 @@
+"""Puts faster ops in the place of slow ones, once a function has been traced.
+
+Working on the trace keeps the layers plain: an export holds the usual ops, TensorFlow derives the
+gradients from those, and any Keras model gains as ours do.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from slimtrain.acceleration import batch_norm, convolutions
+
+# From an op to pairs of a tensor and its equal: none, if the op is best left as it is.
+Rule: TypeAlias = Callable[[tf.Operation], list[tuple[tf.Tensor, tf.Tensor]]]
+
+# In order: a batch norm folds into a convolution that has not been rewritten yet.
+RULES: list[dict[str, Rule]] = [
+    {
+        "FusedBatchNormV3": batch_norm.forward,
+        "FusedBatchNormGradV3": batch_norm.frozen_gradient,
+    },
+    {
+        "Conv2D": convolutions.forward,
+        "Conv2DBackpropInput": convolutions.input_gradient,
+        "Conv2DBackpropFilter": convolutions.kernel_gradient,
+    },
+]
+
+
+def accelerated(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps the body of a `tf.function`. On a GPU or a TPU, or without oneDNN, it does nothing."""
+    # Not a closure: TensorFlow would count the traces of all as those of one, and warn of them.
+    return functools.partial(_traced, function)
+
+
+def _traced(function: Callable[..., Any], *args: Any) -> Any:
+    results = function(*args)
+    if tf.executing_eagerly() or not _applies():
+        return results
+    # A result is rerouted like any other use of a tensor, once an op stands for that use.
+    results = tf.nest.map_structure(_used, results)
+    for rules in RULES:
+        _rewrite(tf.compat.v1.get_default_graph(), rules)
+    return results
+
+
+def _applies() -> bool:
+    return (
+        _is_on("SLIMTRAIN_ACCELERATION", default="1")
+        and _is_on("TF_ENABLE_ONEDNN_OPTS", default="0")
+        and all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+    )
+
+
+def _is_on(variable: str, default: str) -> bool:
+    return os.environ.get(variable, default).lower() in ("1", "true")
+
+
+def _used(result: Any) -> Any:
+    return tf.identity(result) if isinstance(result, tf.Tensor) else result
+
+
+def _rewrite(graph: tf.Graph, rules: dict[str, Rule]) -> None:
+    """What is replaced stays in the graph unused, and TensorFlow prunes it."""
+    for op in graph.get_operations():
+        if op.type not in rules or not _is_usual(op) or not any(y.consumers() for y in op.outputs):
+            continue
+        with graph.device(op.device), graph.name_scope(f"{op.name}/"):
+            replacements = rules[op.type](op)
+        for old, new in replacements:
+            new.set_shape(old.shape)
+            for consumer in old.consumers():
+                for index, tensor in enumerate(consumer.inputs):
+                    if tensor is old:
+                        consumer._update_input(index, new)
+
+
+def _is_usual(op: tf.Operation) -> bool:
+    return op.get_attr("T") == tf.float32 and op.get_attr("data_format") == b"NHWC"

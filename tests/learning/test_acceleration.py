@@ -1,0 +1,225 @@
+"""The faster ops give what the plain ones do. The plain ones, in float64, are the reference."""
+
+import collections
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from slimtrain import layers, learning, nets, optimizers
+from slimtrain.acceleration import accelerated, batch_norm, winograd
+from slimtrain.evaluation import Inference
+from slimtrain.tasks.classification import loss_fn
+
+CONVOLUTIONS = {"Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"}
+
+
+def normal(*shapes):
+    random = np.random.RandomState(0)
+    return [random.randn(*shape).astype(np.float32) for shape in shapes]
+
+
+def live_ops(function):
+    """Counts the ops that a concrete function's results depend on."""
+    seen, waiting = set(), [tensor.op for tensor in function.outputs]
+    while waiting:
+        if (op := waiting.pop()) not in seen:
+            seen.add(op)
+            waiting += [tensor.op for tensor in op.inputs]
+    return collections.Counter(op.type for op in seen)
+
+
+def with_gradients(function):
+    def run(*inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y, *others = tf.nest.flatten(function(*inputs))
+            weights = tf.sin(tf.cast(tf.range(tf.size(y)), tf.float64))
+            target = tf.reduce_sum(y * tf.reshape(tf.cast(weights, y.dtype), tf.shape(y)))
+        gradients = tape.gradient(target, inputs, unconnected_gradients="zero")
+        return [y, *others, *gradients]
+
+    return run
+
+
+def assert_close(actual, expected, tolerance):
+    for ours, exact in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
+        assert ours.shape == exact.shape
+        assert np.linalg.norm(np.asarray(ours) - exact) <= tolerance * np.linalg.norm(exact)
+
+
+def check(function, inputs, exact=None, *, any_batch=False, tolerance=3e-6):
+    """Compares the accelerated function with the exact one, and returns the ops that it runs."""
+    specs = [tf.TensorSpec(x.shape) for x in inputs]
+    if any_batch:
+        specs[0] = tf.TensorSpec([None, *inputs[0].shape[1:]])
+    traced = tf.function(accelerated(function), autograph=False).get_concrete_function(*specs)
+    expected = (exact or function)(*(tf.constant(x, tf.float64) for x in inputs))
+    assert_close(traced(*inputs), expected, tolerance)
+    return live_ops(traced)
+
+
+def convolution(stride=1, padding="SAME", dilations=1):
+    return with_gradients(lambda x, w: tf.nn.conv2d(x, w, stride, padding, dilations=dilations))
+
+
+@pytest.mark.parametrize("tile", [2, 3, 4])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("sides", [(3, 3), (8, 8), (9, 14)])
+def test_winograd_at_any_tile_and_size(monkeypatch, tile, padding, sides):
+    monkeypatch.setattr(winograd, "best_tile", lambda *_: tile)
+    inputs = normal((3, *sides, 5), (3, 3, 5, 7))
+    ops = check(convolution(padding=padding), inputs, any_batch=sides == (8, 8))
+    assert not CONVOLUTIONS & set(ops)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "padding", "left"),
+    [
+        ((2, 5, 6, 7), (1, 1, 7, 9), 1, "SAME", set()),
+        ((2, 3, 4, 128), (1, 1, 128, 136), 1, "VALID", set()),
+        ((4, 20, 20, 96), (3, 3, 96, 96), 1, "SAME", set()),
+        ((2, 2, 2, 3), (3, 3, 3, 4), 1, "SAME", {"Conv2D", "Conv2DBackpropInput"}),
+        ((2, 4, 5, 16), (1, 3, 16, 4), 1, "SAME", {"Conv2D", "Conv2DBackpropInput"}),
+        ((2, 9, 8, 16), (3, 3, 16, 4), 2, "SAME", {"Conv2D", "Conv2DBackpropInput"}),
+        ((2, 9, 8, 16), (4, 3, 16, 4), (2, 3), "VALID", {"Conv2D", "Conv2DBackpropInput"}),
+        ((2, 9, 8, 16), (1, 1, 16, 4), 2, "SAME", {"Conv2D", "Conv2DBackpropInput"}),
+        ((2, 9, 9, 3), (3, 3, 3, 4), 2, "SAME", CONVOLUTIONS),
+        ((2, 9, 9, 16), (3, 3, 16, 4), 1, "SAME", CONVOLUTIONS),
+        ((2, 4, 4, 16), (1, 1, 16, 4), 1, [[0, 0], [1, 0], [0, 2], [0, 0]], CONVOLUTIONS),
+    ],
+)
+def test_a_convolution_and_its_gradients(shape, kernel, stride, padding, left):
+    ops = check(convolution(stride, padding), normal(shape, kernel))
+    assert CONVOLUTIONS & set(ops) == left
+
+
+@pytest.mark.parametrize(("kernel", "dilations"), [((1, 1, 4, 6), 1), ((3, 3, 8, 6), 2)])
+def test_grouped_and_dilated_convolutions_are_left(monkeypatch, kernel, dilations):
+    monkeypatch.setattr(winograd, "best_tile", lambda *_: 2)
+    function = accelerated(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME", dilations=dilations))
+    assert live_ops(tf.function(function).get_concrete_function(*normal((2, 6, 6, 8), kernel)))[
+        "Conv2D"
+    ]
+
+
+def fused(x, gamma, beta, mean=(), variance=()):
+    y, *moments = tf.raw_ops.FusedBatchNormV3(
+        x=x,
+        scale=gamma,
+        offset=beta,
+        mean=mean,
+        variance=variance,
+        epsilon=1e-3,
+        is_training=isinstance(mean, tuple),
+    )
+    return y, *moments[: 2 if isinstance(mean, tuple) else 0]
+
+
+def by_definition(x, gamma, beta, mean=None, variance=None):
+    if mean is not None:
+        return (tf.nn.batch_normalization(x, mean, variance, beta, gamma, 1e-3),)
+    mean, variance = tf.nn.moments(x, [0, 1, 2])
+    unbiased = variance / (1 - 1 / x.shape[:3].num_elements())
+    return *by_definition(x, gamma, beta, mean, variance), mean, unbiased
+
+
+def stored_statistics(x):
+    mean = tf.cast(tf.linspace(-1.0, 1.0, x.shape[-1]), x.dtype)
+    return mean, mean**2 + 0.5
+
+
+ENDINGS = {"relu6": lambda y, x: tf.nn.relu6(y), "sum": tf.add, "none": lambda y, x: y}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("batch", [1, 4])
+def test_batch_norm_and_its_gradients(monkeypatch, capfd, ending, frozen, batch):
+    monkeypatch.setattr(batch_norm, "_FEWEST_VALUES", 0)
+
+    def using(normalize):
+        def function(x, gamma, beta):
+            y, *moments = normalize(x, gamma, beta, *(stored_statistics(x) if frozen else ()))
+            return ENDINGS[ending](y, x), *moments
+
+        return with_gradients(function)
+
+    x, gamma, beta = normal((batch, 7, 6, 16), (16,), (16,))
+    ops = check(using(fused), [x + 1, gamma, beta], using(by_definition))
+    assert (ops["FusedBatchNormV3"], ops["FusedBatchNormGradV3"]) == (0, 0 if frozen else 1)
+    assert "failed" not in capfd.readouterr().err.replace("failed call to cuInit", "")
+
+
+def test_a_mean_far_from_zero_does_not_spoil_the_variance():
+    x, gamma, beta = normal((8, 64, 64, 8), (8,), (8,))
+    ops = check(
+        lambda *a: fused(*a)[1:],
+        [x + 300, gamma, beta],
+        lambda *a: by_definition(*a)[1:],
+        tolerance=1e-5,
+    )
+    assert not ops["FusedBatchNormV3"]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_stored_statistics_fold_into_the_kernel(capfd, ending, depthwise):
+    def using(normalize):
+        def function(x, w, gamma, beta):
+            convolve = tf.nn.depthwise_conv2d if depthwise else tf.nn.conv2d
+            y = convolve(x, w, [1] * 4, "SAME")
+            (y,) = normalize(y, gamma, beta, *stored_statistics(y))
+            return ENDINGS[ending](y, tf.concat([x, x], -1))
+
+        return function
+
+    inputs = normal((2, 6, 6, 4), (3, 3, 4, 2 if depthwise else 8), (8,), (8,))
+    ops = check(using(fused), inputs, using(by_definition), any_batch=True)
+    folds = ending == "relu6" or not depthwise
+    assert ops["Conv2D"] + ops["DepthwiseConv2dNative"] == (1 if folds else 2)
+    assert not ops["FusedBatchNormV3"]
+    assert "failed" not in capfd.readouterr().err.replace("failed call to cuInit", "")
+
+
+def test_it_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("SLIMTRAIN_ACCELERATION", "0")
+    assert set(check(convolution(), normal((2, 5, 6, 7), (1, 1, 7, 9)))) >= CONVOLUTIONS
+
+
+def test_a_stock_keras_model_gives_its_own_answers():
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [keras.layers.Conv2D(96, 3), keras.layers.Conv2D(8, 1, use_bias=False)]
+    )
+    (images,) = normal((4, 16, 16, 96))
+    expected = model(images)
+    assert_close(list(Inference(model)([tf.constant(images)])), [expected], 3e-6)
+
+
+SLOW_NETS = ("resnet_v1_50", "resnet_v2_50", "mobilenet_v2", "mobilenet_v3_small", "inception_v2")
+
+
+@pytest.mark.parametrize(
+    "net", ["mobilenet_v1_025", *(pytest.param(net, marks=pytest.mark.slow) for net in SLOW_NETS)]
+)
+def test_a_whole_net_differs_no_more_than_by_a_rounding_of_its_input(monkeypatch, net):
+    """A rounding that takes a value across the corner of a ReLU moves the gradients visibly."""
+    keras.utils.set_random_seed(0)
+    model = nets.build(net, 10, input_shape=(128, 128, 3))
+    images, noise = normal((8, 128, 128, 3), (8, 128, 128, 3))
+
+    def gradients(*batches):
+        update = learning.Update(optimizers.GradientDescent(0.1))
+        step = learning.create_train_step(model, loss_fn(model), [update], seed=0)
+        for batch in batches:
+            for layer in layers.find_layers(model, layers.SteppedLayer):
+                layer.start_step(0, 0)
+            found = step.gradients_on({"image": batch, "label": tf.range(8)})
+            yield np.concatenate([np.ravel(gradient) for gradient in found.values()])
+
+    (fast,) = gradients(images)
+    monkeypatch.setenv("SLIMTRAIN_ACCELERATION", "0")
+    plain, shaken = gradients(images, images * (1 + 1e-6 * noise))
+    assert 0 < np.linalg.norm(fast - plain) < 5 * np.linalg.norm(shaken - plain)
