@@ -28,8 +28,7 @@ docs: .venv/has-dev
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python docs/generate.py
 
 bench: .venv/has-dev
-	$(BIN)/python benchmarks/train_step.py
-	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 .venv/has-%: pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

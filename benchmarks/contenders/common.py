@@ -1,0 +1,42 @@
+"""What the contenders share. It also runs under Python 3.7."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+
+import numpy as np
+
+RATE, MOMENTUM, WEIGHT_DECAY = 1e-3, 0.9, 4e-5
+CLASSES, SEGMENTATION_CLASSES = 1000, 21
+# DeepLab V3 on MobileNet V2 at an output stride of 16, as its authors published it for phones.
+DEEPLAB = "deeplab"
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("work")
+    parser.add_argument("net")
+    parser.add_argument("batch_size", type=int)
+    parser.add_argument("image_size", type=int)
+    parser.add_argument("photos")
+    return parser.parse_args()
+
+
+def synthetic_batch(task: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.RandomState(0)
+    pixels = (task.batch_size, task.image_size, task.image_size)
+    images = random.uniform(-1, 1, (*pixels, 3)).astype(np.float32)
+    if task.net == DEEPLAB:
+        return images, random.randint(0, SEGMENTATION_CLASSES, pixels)
+    return images, random.randint(0, CLASSES, task.batch_size)
+
+
+def announce_step(*_: object, **__: object) -> None:
+    print("step", flush=True)
+
+
+def repeat(work: Callable[[], object]) -> None:
+    while True:
+        work()
+        announce_step()

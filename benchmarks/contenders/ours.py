@@ -1,0 +1,96 @@
+"""slimtrain, through its library."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+from slimtrain import datasets, evaluation, layers, learning, losses, nets, optimizers  # isort: skip
+
+import keras
+import tensorflow as tf
+
+from benchmarks.contenders import common
+from slimtrain.evaluation.inference import Inference
+from slimtrain.flags.classification import Model
+from slimtrain.layers.kernels import KernelLayer
+from slimtrain.model_deploy import InputContext
+from slimtrain.tasks.classification import loss_fn
+from slimtrain.tasks.classification.classifier import Classifier
+
+Work = Callable[[], object]
+
+
+def build(task: argparse.Namespace) -> keras.Model:
+    size, decay = task.image_size, common.WEIGHT_DECAY
+    if task.net == common.DEEPLAB:
+        classes = common.SEGMENTATION_CLASSES
+        return nets.build_segmentation("mobilenet_v2", classes, crop_size=size, weight_decay=decay)
+    # The peers' Inception has no auxiliary head.
+    options: dict[str, Any] = {"create_aux_logits": False} if task.net == "inception_v3" else {}
+    shape = (size, size, 3)
+    return nets.build(task.net, common.CLASSES, input_shape=shape, weight_decay=decay, **options)
+
+
+def products(model: keras.Model) -> int:
+    """The multiplications in the convolutions of one image's forward pass, by the direct method."""
+    kernels = layers.find_layers(model, KernelLayer)
+    return sum(math.prod((*layer.kernel.shape, *layer.output.shape[1:-1])) for layer in kernels)
+
+
+def train(task: argparse.Namespace) -> Work:
+    model = build(task)
+    # A product and a sum, each way, and once more for the kernel's gradient.
+    print("flops", 2 * 3 * products(model) * task.batch_size)
+
+    def pixel_loss(batch: datasets.Example) -> tf.Tensor:
+        logits, _ = model(batch["image"], training=True)
+        return losses.pixel_cross_entropy(batch["label"], logits, ignore_label=255)
+
+    loss = pixel_loss if task.net == common.DEEPLAB else loss_fn(model)
+    update = learning.Update(optimizers.Momentum(common.RATE, common.MOMENTUM))
+    step = learning.create_train_step(model, loss, [update])
+    images, labels = map(tf.constant, common.synthetic_batch(task))
+    return lambda: float(step({"image": images, "label": labels})["total_loss"])
+
+
+def predict(task: argparse.Namespace) -> Work:
+    model, images = build(task), tf.constant(common.synthetic_batch(task)[0])
+    inference = Inference(lambda batch: tf.nn.softmax(model(batch, training=False)[0]))
+    return lambda: list(inference([images]))
+
+
+def evaluate(task: argparse.Namespace) -> Work:
+    source = datasets.open_split(task.photos, "validation")
+    transform = _transform(task, is_training=False)
+    return evaluation.ClassifierScorer(
+        build(task), source, transform, batch_size=task.batch_size
+    ).score
+
+
+def read(task: argparse.Namespace) -> Work:
+    source, transform = (
+        datasets.open_split(task.photos, "train"),
+        _transform(task, is_training=True),
+    )
+    make = datasets.training_input(source, transform, batch_size=task.batch_size, seed=0)
+    return iter(make(InputContext())).get_next
+
+
+def multiply(task: argparse.Namespace) -> Work:
+    """The machine's peak: a large product of matrices."""
+    side = 2048
+    print("flops", 2 * side**3)
+    matrix = tf.random.stateless_normal([side, side], [0, 0])
+    return lambda: tf.matmul(matrix, matrix)
+
+
+def _transform(task: argparse.Namespace, is_training: bool) -> datasets.Transform:
+    classifier = Classifier.of(Model(model_name=task.net), task.image_size, common.CLASSES, None, 3)
+    return classifier.transform(is_training=is_training)
+
+
+if __name__ == "__main__":
+    task = common.arguments()
+    works = {work.__name__: work for work in (train, predict, evaluate, read, multiply)}
+    common.repeat(works[task.work](task))
