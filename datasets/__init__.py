@@ -14,6 +14,7 @@ from slimtrain.datasets.registry import (
 )
 from slimtrain.datasets.request import HELD_OUT_SPLITS, Request
 from slimtrain.datasets.segmentation import SegmentationSource, open_segmentation
+from slimtrain.datasets.shrinking import shrunk
 from slimtrain.datasets.source import Example, Reader, Source, UnreadableError
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "open_split",
     "open_splits",
     "register",
+    "shrunk",
     "split_names",
     "training_input",
 ]

@@ -31,9 +31,10 @@ class ImageFiles:
         data = tf.io.read_file(self._column[index])
         return {"image": images.decode(data, self._channels, upright=self._upright)}
 
-    def read_slowly(self, index: int) -> dict[str, np.ndarray]:
-        data = read_file(self._paths[index])
-        return {"image": images.decode_slowly(data, self._channels, upright=self._upright)}
+    def read_slowly(self, index: int, least_side: int | None = None) -> dict[str, np.ndarray]:
+        data, upright = read_file(self._paths[index]), self._upright
+        image = images.decode_slowly(data, self._channels, upright=upright, least_side=least_side)
+        return {"image": image}
 
     def plain_bytes(self, index: int) -> bytes | None:
         """Returns a readable file if a record can hold it as it is."""

@@ -69,9 +69,17 @@ def _has_jpeg_end(data: tf.Tensor) -> tf.Tensor:
     )
 
 
-def decode_slowly(data: bytes, channels: int, *, upright: bool = False) -> np.ndarray:
-    """Decodes the first frame with Pillow, or raises `UnreadableError`."""
+def decode_slowly(
+    data: bytes, channels: int, *, upright: bool = False, least_side: int | None = None
+) -> np.ndarray:
+    """Decodes the first frame with Pillow, or raises `UnreadableError`.
+
+    With `least_side`, a JPEG is decoded at a half, a quarter or an eighth of its size, as long as
+    both sides keep that length.
+    """
     with opened(data) as image:
+        if least_side:
+            image.draft(None, (least_side, least_side))
         image.load()
         return _pixels(ImageOps.exif_transpose(image) if upright else image, channels)
 

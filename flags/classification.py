@@ -57,6 +57,17 @@ class Data(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Shrinking(Options):
+    """Large photos"""
+
+    shrink_images_to: int | None = flag(
+        None,
+        "Scales larger images down to this shorter side as they are read. Unset, as in the run.",
+        at_least=1,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Augmentation(Options):
     """Augmentation"""
 
@@ -77,7 +88,7 @@ class Augmentation(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifierTraining(
-    Data, Model, WarmStart, Origin, Augmentation, Optimizer, Schedule, Planning, Training
+    Data, Shrinking, Model, WarmStart, Origin, Augmentation, Optimizer, Schedule, Planning, Training
 ):
     """Trains or fine-tunes an image classifier. Run it again to resume."""
 
@@ -111,6 +122,9 @@ class ClassifierTraining(
     num_readers: int = flag(
         4, "Images that are read at once. If it is not given, it tunes itself.", at_least=1
     )
+    image_cache_mib: int = flag(
+        2048, "The memory for shrunk training images, and as much for validation.", at_least=0
+    )
     adapt_input_channels: bool = flag(
         False, "Fits the first kernel of --checkpoint_path to other input channels."
     )
@@ -118,7 +132,7 @@ class ClassifierTraining(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifierEvaluation(Data, Model, Origin, Following, Devices, Program):
+class ClassifierEvaluation(Data, Shrinking, Model, Origin, Following, Devices, Program):
     """Scores a classifier's checkpoint on each example of a split, once."""
 
     example = "--dataset_dir=photos --checkpoint_path=runs/a --eval_dir=runs/a"

@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from slimtrain.flags.classification import Model, Origin
+from slimtrain.flags.classification import Model, Origin, Shrinking
 from slimtrain.flags.declaring import flag
 from slimtrain.flags.deployment import Devices
 from slimtrain.flags.parsing import Program
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Prediction(Model, Origin, Devices, Program):
+class Prediction(Model, Shrinking, Origin, Devices, Program):
     """Prints the likeliest classes of image files, and of all the images in folders."""
 
     arguments_name = "IMAGE_OR_FOLDER ..."

@@ -16,7 +16,7 @@ from slimtrain.tasks.optimization import warn_of_unused
 from slimtrain.tasks.training import Trainer
 
 # These families crop or pad an image to the net's size, and never resize it.
-_AT_THEIR_OWN_SCALE = ("cifarnet", "lenet")
+AT_THEIR_OWN_SCALE = ("cifarnet", "lenet")
 
 
 def training_input(
@@ -49,7 +49,7 @@ def of_example(options: ClassifierTraining, classifier: Classifier) -> datasets.
         image = example["image"]
         view_seed, change_seed, family_seed = ops.split_seed(seed, 3)
         if kind == "crop_and_flip":
-            image = gentle.crop_and_flip(image, view_seed, keep_size=family in _AT_THEIR_OWN_SCALE)
+            image = gentle.crop_and_flip(image, view_seed, keep_size=family in AT_THEIR_OWN_SCALE)
         elif kind == "shift":
             image = gentle.shift(image, view_seed)
         if magnitude:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from slimtrain import datasets, nets, preprocessing
 from slimtrain.console import log
 from slimtrain.errors import UserError
-from slimtrain.flags.classification import Data, Model
+from slimtrain.flags.classification import ClassifierTraining, Data, Model
 from slimtrain.tasks.run_file import RunFile
 
 TASK = "classification"
@@ -121,3 +121,9 @@ def open_data(options: Data, split: str | None, **arguments: Any) -> datasets.So
     """Opens a split. What the user did not state of the data is detected."""
     name = options.stated("dataset_name")
     return datasets.open_split(options.dataset_dir, split, dataset_name=name, **arguments)
+
+
+def shrunk_and_kept(options: ClassifierTraining, source: datasets.Source) -> datasets.Source:
+    """For data that a run reads again and again."""
+    cache_bytes = options.image_cache_mib * 2**20
+    return datasets.shrunk(source, options.shrink_images_to, cache_bytes=cache_bytes)

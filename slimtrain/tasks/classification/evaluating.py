@@ -39,7 +39,7 @@ def evaluate(options: ClassifierEvaluation) -> None:
 
 
 def _open(options: ClassifierEvaluation, class_names: list[str] | None) -> datasets.Source:
-    return open_data(
+    source = open_data(
         options,
         options.stated("dataset_split_name"),
         default_split="test",
@@ -47,6 +47,7 @@ def _open(options: ClassifierEvaluation, class_names: list[str] | None) -> datas
         class_names=class_names,
         validation_fraction=options.validation_fraction,
     )
+    return datasets.shrunk(source, options.shrink_images_to)
 
 
 def _check_classes(classifier: Classifier, source: datasets.Source) -> None:
@@ -75,6 +76,7 @@ class _Evaluator:
     ) -> None:
         run = trained.record_of(checkpoint)
         classifier = trained.describe(options, checkpoint, image_size=options.eval_image_size)
+        options = dataclasses.replace(options, shrink_images_to=trained.shrunk_side(options, run))
         self._options = options = validating.with_its_fraction(trained.inherit(options, run), run)
         self._source = source = _open(options, run.class_names if run else None)
         if offset := pretrained.offset_for(options, source):

@@ -35,6 +35,7 @@ def predict(options: Prediction) -> None:
         labels_file=options.labels_file,
         needs_head=not options.end_point,
     )
+    source = datasets.shrunk(source, trained.shrunk_side(options, trained.record_of(checkpoint)))
     with config.scope():
         encoder = Encoder(classifier, options.end_point, options.batch_size, config=config)
     trained.restore(encoder.model, checkpoint, bool(options.moving_average_decay))

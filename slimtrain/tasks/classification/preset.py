@@ -4,17 +4,18 @@ import dataclasses
 import json
 import math
 import shlex
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from slimtrain import checkpoints, datasets
+from slimtrain import checkpoints, datasets, preprocessing
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.flags.declaring import as_written
 from slimtrain.tasks import run_file
 from slimtrain.tasks.classification import starting
+from slimtrain.tasks.classification.augmenting import AT_THEIR_OWN_SCALE
 from slimtrain.tasks.classification.classifier import Classifier
 from slimtrain.tasks.training import Trainer
 
@@ -31,6 +32,8 @@ VALIDATIONS = 5
 HELD_BACK_SHARE, MOST_HELD_BACK = 0.15, 5000
 SMALLEST_SOUND_BATCH = 8
 SMALLEST_PHOTO = 64
+# A crop of a quarter of the area then still has a pixel for each of the net's.
+SIDE_OVER_INPUT = 2
 _SAMPLES = 32
 
 
@@ -61,12 +64,14 @@ def complete(
     count = options.num_examples or source.num_examples
     epochs = min(max(round(EXPOSURE / math.sqrt(count)), FEWEST_EPOCHS), MOST_EPOCHS)
     seen = options.batch_size * (trainer.total_clones if options.sync_batch_norm else 1)
+    samples = _samples(source)
     basics = {
         "optimizer": "adamw",
         "learning_rate_decay_type": "cosine",
         "num_epochs": epochs,
         "label_smoothing": 0.1,
-        "augmentation": "crop_and_flip" if _holds_photos(source) else "shift",
+        "augmentation": "crop_and_flip" if _are_photos(samples) else "shift",
+        "shrink_images_to": _enough_side(classifier, samples),
         "freeze_batch_norm": seen < SMALLEST_SOUND_BATCH and not options.sync_batch_norm,
         **_restoring(options, classifier, checkpoint),
     }
@@ -138,12 +143,27 @@ def _typical_weight(checkpoint: checkpoints.Checkpoint) -> float:
     return typical
 
 
-def _holds_photos(source: datasets.Source) -> bool:
-    """Small or grey images may be characters or scans, which a crop or a mirror would falsify."""
+class _Sample(NamedTuple):
+    side: int
+    has_colour: bool
+
+
+def _samples(source: datasets.Source) -> list[_Sample]:
     indices = np.unique(np.linspace(0, source.num_examples - 1, _SAMPLES, dtype=int)).tolist()
     images = (example["image"] for example in map(source.read_slowly, indices) if example)
-    votes = [min(x.shape[:2]) >= SMALLEST_PHOTO and (x != x[..., :1]).any() for x in images]
-    return bool(2 * sum(votes) > len(votes))
+    return [_Sample(min(x.shape[:2]), bool((x != x[..., :1]).any())) for x in images]
+
+
+def _are_photos(samples: list[_Sample]) -> bool:
+    """Small or grey images may be characters or scans, which a crop or a mirror would falsify."""
+    return 2 * sum(x.side >= SMALLEST_PHOTO and x.has_colour for x in samples) > len(samples)
+
+
+def _enough_side(classifier: Classifier, samples: list[_Sample]) -> int | None:
+    """Returns the side to shrink the images to, if a good part of them are twice as large."""
+    side = SIDE_OVER_INPUT * classifier.image_size
+    resizes = preprocessing.family(classifier.preprocessing_name) not in AT_THEIR_OWN_SCALE
+    return side if resizes and 4 * sum(x.side >= 2 * side for x in samples) > len(samples) else None
 
 
 def _has_validation(options: ClassifierTraining) -> bool:

@@ -9,7 +9,7 @@ from slimtrain import checkpoints, errors, nets
 from slimtrain.checkpoints import Checkpoint, MissingVariablesError
 from slimtrain.console import log
 from slimtrain.errors import UserError
-from slimtrain.flags.classification import Model, Origin
+from slimtrain.flags.classification import Model, Origin, Shrinking
 from slimtrain.tasks import recognition, restoring, run_file
 from slimtrain.tasks.classification import class_names
 from slimtrain.tasks.classification.classifier import TASK, Classifier
@@ -36,6 +36,11 @@ def inherit(options: M, run: RunFile | None, image_size_flag: str | None = None)
             f"not of {options.model_name}. Leave out --model_name."
         )
     return options.falling_back_on(values, run_file.NAME)
+
+
+def shrunk_side(options: Shrinking, run: RunFile | None) -> int | None:
+    """A model gets its images as it did in training."""
+    return options.shrink_images_to or (run.flags.get("shrink_images_to") if run else None)
 
 
 def describe(

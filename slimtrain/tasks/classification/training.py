@@ -17,8 +17,9 @@ from slimtrain.tasks.classification import (
     starting,
     validating,
 )
-from slimtrain.tasks.classification.classifier import TASK, Classifier, open_data
+from slimtrain.tasks.classification.classifier import TASK, Classifier, open_data, shrunk_and_kept
 from slimtrain.tasks.classification.optimizing import create_step, epoch_size
+from slimtrain.tasks.optimization import warn_of_unused
 from slimtrain.tasks.run_file import RunFile
 
 Trainer = training.Trainer[ClassifierTraining]
@@ -39,6 +40,9 @@ def train(options: ClassifierTraining) -> None:
         log.info("Data: %s, %s.", source.description, errors.counted(source.num_examples, "image"))
         log.info("Model: %s.", classifier)
         weights = class_weights.resolve(options.class_weights, source)
+        if not options.shrink_images_to:
+            warn_of_unused(options, ["image_cache_mib"], (), "without --shrink_images_to")
+        source = shrunk_and_kept(options, source)
         data = augmenting.training_input(trainer, classifier, source)
 
         model = _build(trainer, classifier)

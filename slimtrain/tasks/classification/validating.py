@@ -9,7 +9,7 @@ from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.classification import ClassifierEvaluation, ClassifierTraining
 from slimtrain.tasks import optimization, run_file
-from slimtrain.tasks.classification.classifier import Classifier, open_data
+from slimtrain.tasks.classification.classifier import Classifier, open_data, shrunk_and_kept
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.training import Trainer
 from slimtrain.tasks.validation import Validation
@@ -56,7 +56,7 @@ def validation(
         unused = ["validation_split_name"]
         optimization.warn_of_unused(options, unused, (), "without --eval_every_n_steps")
         return None
-    source = _open(options, classifier)
+    source = shrunk_and_kept(options, _open(options, classifier))
     log.info(
         "Validation: %s, %s.", source.description, errors.counted(source.num_examples, "image")
     )

@@ -22,6 +22,7 @@ from slimtrain.tasks.segmentation.segmenter import Segmenter
 COLUMNS = ("file", "rank", "label", "name", "share")
 _OF_CLASSIFIERS = (
     *("end_point", "preprocessing_name", "use_grayscale", "labels_offset", "checkpoint_scope"),
+    "shrink_images_to",
 )
 
 
