@@ -24,7 +24,8 @@ FULL = {
     "inception_v3": (32, 299),
     common.DEEPLAB: (8, 513),
 }
-JOB_NET = "resnet_v1_50"
+JOB_NET, LARGE_PHOTOS_NET = "resnet_v1_50", "mobilenet_v1"
+IMAGENET_SIZE, CAMERA_SIZE = (500, 375), (4000, 3000)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Case:
         assert runner
         return runner
 
-    def job(self, *flags: str) -> Runner:
+    def job(self, **flags: object) -> Runner:
         """Starts the trainer itself, on JPEG files."""
         settings = {
             "model_name": self.net,
@@ -80,9 +81,9 @@ class Case:
             "optimizer": "momentum",
             "learning_rate": common.RATE,
             "log_every_n_steps": 1,
-        }
+        } | flags
         program = [sys.executable, "-m", "slimtrain.train_image_classifier"]
-        return Runner([*program, *(f"--{k}={v}" for k, v in settings.items()), *flags])
+        return Runner([*program, *(f"--{k}={v}" for k, v in settings.items())])
 
 
 def row(*cells: object) -> None:
@@ -162,7 +163,7 @@ def _job_rows(case: Case, rounds: int) -> Iterator[tuple[str, str]]:
             "Speed, against the step on synthetic data",
             f"{spread(ratios)}, {gibibytes(whole)} GiB",
         )
-        with case.job("--save_interval_steps=1", "--max_to_keep=1") as saving:
+        with case.job(save_interval_steps=1, max_to_keep=1) as saving:
             saving.turn()
             steps = [ratio - 1 for ratio in race(whole, saving, 2 * rounds).ratios]
         yield "Steps lost to a checkpoint, its writing included", spread(steps)
@@ -187,8 +188,24 @@ def _start_times(case: Case, peer: Contender) -> tuple[float, float]:
         return ours.start_secs, theirs.start_secs
 
 
+def large(cases: Sequence[Case], peers: Sequence[Contender], rounds: int) -> None:
+    for case in [case for case in cases if case.net == LARGE_PHOTOS_NET][:1]:
+        heading(f"A job from photos of 12 megapixels, {case}", "Flags", "Against neither flag")
+        folder, side = case.folder / "large", 2 * case.image_size
+        photos.write(folder, case.batch_size, CAMERA_SIZE)
+        with case.job(dataset_dir=folder) as whole:
+            whole.turn()
+            for mib in (0, 2048):
+                with case.job(
+                    dataset_dir=folder, shrink_images_to=side, image_cache_mib=mib
+                ) as ours:
+                    ours.turn()
+                    ratios = race(ours, whole, rounds).ratios
+                row(f"`--shrink_images_to={side} --image_cache_mib={mib}`", spread(ratios))
+
+
 TABLES: dict[str, Callable[[Sequence[Case], Sequence[Contender], int], None]] = {
-    table.__name__: table for table in (train, predict, job)
+    table.__name__: table for table in (train, predict, job, large)
 }
 
 
@@ -201,7 +218,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        photos.write(Path(folder, "photos"))
+        photos.write(Path(folder, "photos"), common.CLASSES, IMAGENET_SIZE)
         cases = [
             Case(net, *(SMALL if size == "small" else FULL[net]), Path(folder))
             for size in arguments.sizes

@@ -71,4 +71,4 @@ def _scaled_down(image: np.ndarray, side: int) -> np.ndarray:
         return image
     size = round(width * scale), round(height * scale)
     picture = Image.fromarray(image[..., 0] if channels == 1 else image)
-    return np.atleast_3d(picture.resize(size, Image.Resampling.BILINEAR))
+    return np.atleast_3d(np.asarray(picture.resize(size, Image.Resampling.BILINEAR)))

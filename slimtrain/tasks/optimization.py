@@ -65,7 +65,7 @@ def schedule(options: Schedule, steps_per_epoch: float) -> schedules.Schedule:
 def _cosine(rate: float, limit: int | None, warmup_steps: int) -> schedules.Schedule:
     if limit is None:
         raise UserError(
-            "a cosine falls over the whole run, and this one has no end. Add --num_epochs or "
+            "--learning_rate_decay_type=cosine needs a run with an end. Add --num_epochs or "
             "--max_number_of_steps."
         )
     if warmup_steps > limit > 0:
