@@ -26,7 +26,7 @@ def open_folders(directory: str, request: Request) -> Source | None:
         if split:
             raise UserError(f"{root} holds no images in class folders. Make one for each class.")
         return None
-    if not split:
+    if not split and (request.split or request.default_split) != "train":
         log.info("%s has no splits.", directory)
     _report_left_out(root, images)
 

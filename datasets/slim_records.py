@@ -12,7 +12,7 @@ from slimtrain.console import log
 from slimtrain.datasets import label_file, listing
 from slimtrain.datasets.record_index import index_records
 from slimtrain.datasets.records import Records, Schema
-from slimtrain.datasets.request import Request
+from slimtrain.datasets.request import SPLIT_NAMES, Request
 from slimtrain.datasets.source import Source
 from slimtrain.errors import UserError
 
@@ -31,6 +31,8 @@ class Layout:
 _SPLIT = r"(?P<split>[A-Za-z][A-Za-z0-9]*)"
 _SHARD = re.compile(r"(\d+)-of-(\d+)")
 _OWN_RECORDS = re.compile(rf"(?P<name>.+)_{_SPLIT}(_\d+(-of-\d+)?)?\.tfrecords?")
+_NUMBER = r"([-_.]?\d+([-_]of[-_]\d+)?)?"
+_LOOSE = rf"(?P<split>(?i:{'|'.join(SPLIT_NAMES)})){_NUMBER}\.(tfrec|(tf)?records?){_NUMBER}"
 
 LAYOUTS = {
     layout.name: layout
@@ -78,6 +80,17 @@ def layouts_in(directory: str) -> dict[str, Layout]:
             layout = dataclasses.replace(layout, pattern=pattern)
         if layout and layout.name not in found and _is_file(directory, file):
             found[layout.name] = layout
+    return found or _loosely_named(directory)
+
+
+def _loosely_named(directory: str) -> dict[str, Layout]:
+    """Returns the datasets whose files tell only a usual split, and that they hold records."""
+    found = {}
+    for file in listing.entries(directory):
+        if (match := re.fullmatch(rf"(.+?[-_.])??{_LOOSE}", file)) and _is_file(directory, file):
+            prefix = match[1] or ""
+            name = prefix[:-1] or "records"
+            found[name] = Layout(name, re.escape(prefix) + _LOOSE)
     return found
 
 

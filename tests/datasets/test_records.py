@@ -121,6 +121,24 @@ def test_a_bad_record_is_named(flowers, bad, message):
         datasets.open_split(flowers, "train")
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "{}.tfrecord",
+        "{}.record",
+        "{}_00000-of-00001.tfrecords",
+        "{}0.tfrec",
+        "my.birds-{}.tfrecord-00000-of-00001",
+        "birds-{}-0-of-1.tfrecord",
+    ],
+)
+def test_records_under_other_usual_names(tmp_path, name):
+    write_records(tmp_path / name.format("train"), [record(0), record(2)])
+    write_records(tmp_path / name.format("Val"), [record(1)])
+    assert datasets.open_split(tmp_path, None).labels.tolist() == [0, 2]
+    assert datasets.open_split(tmp_path, None, default_split="test").labels.tolist() == [1]
+
+
 def test_empty_data_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"holds no dataset.*It is empty"):
         datasets.open_split(tmp_path, None)
