@@ -99,6 +99,8 @@ def _follow(directory: str, timeout: float) -> Iterator[checkpoints.Checkpoint]:
     log.info("Following %s.", directory)
     scored, deadline = -1, time.monotonic() + timeout
     while True:
+        # Asked first, so that the checkpoint with which a job ends is seen.
+        is_running = checkpoints.is_locked(directory)
         for step, path in _arrivals(directory, scored):
             with unless_pruned(path):
                 yield checkpoints.open_checkpoint(path)
@@ -107,6 +109,9 @@ def _follow(directory: str, timeout: float) -> Iterator[checkpoints.Checkpoint]:
         limit = run.flags.get("max_number_of_steps") if run else None
         if limit is not None and scored >= limit:
             log.info("The run is complete.")
+            return
+        if run and run.flags.get("early_stopping_patience") and scored >= 0 and not is_running:
+            log.info("The run has stopped.")
             return
         if time.monotonic() > deadline:
             break

@@ -134,6 +134,9 @@ def test_early_stopping_holds_across_resumes(flags, tmp_path, capfd):
     train({"train_dir": folder})
     assert "this run stopped early, since Accuracy" in capfd.readouterr().err
     assert saved(folder)["global_step"] == 6
+    places = {"checkpoint_path": folder, "eval_dir": folder, "dataset_dir": flags["dataset_dir"]}
+    eval_image_classifier.main(words(places | {"follow": True, "follow_timeout_secs": 5}))
+    assert "The run has stopped" in capfd.readouterr().err
     train({"train_dir": folder, "early_stopping_patience": 3})
     assert validated(folder) == [2, 4, 6, 8]
 
