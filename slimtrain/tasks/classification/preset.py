@@ -22,8 +22,9 @@ from slimtrain.tasks.training import Trainer
 # Adam moves each weight by about the rate, whatever its size, and nets differ tenfold in that size.
 RATE_OVER_WEIGHT = 0.015
 HEAD_RATE_MULTIPLIER = 3.0
-# The run sees this many images for each unit of the square root of their number.
-EXPOSURE = 1000
+# The run sees this many images for each unit of the square root of their number. Photos are
+# augmented more, and so take longer to learn.
+EXPOSURE, EXPOSURE_OF_PHOTOS = 1000, 1500
 FEWEST_EPOCHS, MOST_EPOCHS = 5, 100
 # A net that sees each photo this often would learn it by heart.
 MANY_EPOCHS = 20
@@ -62,9 +63,10 @@ def complete(
     options = trainer.options
     checkpoint = starting.checkpoint_of(options)
     count = options.num_examples or source.num_examples
-    epochs = min(max(round(EXPOSURE / math.sqrt(count)), FEWEST_EPOCHS), MOST_EPOCHS)
-    seen = options.batch_size * (trainer.total_clones if options.sync_batch_norm else 1)
     samples = _samples(source)
+    exposure = EXPOSURE_OF_PHOTOS if _are_photos(samples) else EXPOSURE
+    epochs = min(max(round(exposure / math.sqrt(count)), FEWEST_EPOCHS), MOST_EPOCHS)
+    seen = options.batch_size * (trainer.total_clones if options.sync_batch_norm else 1)
     basics = {
         "optimizer": "adamw",
         "learning_rate_decay_type": "cosine",
