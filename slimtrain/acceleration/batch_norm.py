@@ -71,7 +71,7 @@ def _by_the_batch(op: tf.Operation) -> Replacements:
 
 
 def _streams(x: tf.Tensor) -> bool:
-    if x.shape.rank != 4 or not x.shape[3] or x.shape[3] % _LANES:
+    if x.shape.rank != 4 or x.shape[1] == 1 or not x.shape[3] or x.shape[3] % _LANES:
         return False
     return not x.shape.is_fully_defined() or x.shape.num_elements() >= _FEWEST_VALUES
 

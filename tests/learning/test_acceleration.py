@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from slimtrain import layers, learning, nets, optimizers
+from slimtrain import layers, learning, nets, optimizers, train_image_classifier
 from slimtrain.acceleration import accelerated, batch_norm, winograd
 from slimtrain.evaluation import Inference
 from slimtrain.tasks.classification import loss_fn
+from tests.support import assert_same_tensors, saved, words
 
 CONVOLUTIONS = {"Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"}
 
@@ -223,3 +224,16 @@ def test_a_whole_net_differs_no_more_than_by_a_rounding_of_its_input(monkeypatch
     monkeypatch.setenv("SLIMTRAIN_ACCELERATION", "0")
     plain, shaken = gradients(images, images * (1 + 1e-6 * noise))
     assert 0 < np.linalg.norm(fast - plain) < 5 * np.linalg.norm(shaken - plain)
+
+
+@pytest.mark.slow
+def test_an_accelerated_run_resumes_bit_for_bit(tiny_flags, tmp_path):
+    flags = tiny_flags | {
+        "model_name": "resnet_v2_50",
+        "train_image_size": 96,
+        "learning_rate": 0.01,
+    }
+    for folder, limit in (("whole", 4), ("parts", 2), ("parts", 4)):
+        more = {"train_dir": tmp_path / folder, "max_number_of_steps": limit}
+        train_image_classifier.main(words(flags | more | {"recalibrate_batch_norm": False}))
+    assert_same_tensors(saved(tmp_path / "parts"), saved(tmp_path / "whole"))
