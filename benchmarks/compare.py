@@ -107,14 +107,12 @@ def against_peers(
     cells: list[str] = []
     seconds: list[float] = []
     with case.ours(work) as ours:
-        ours.turn()
         for peer in peers:
             try:
                 if not (runner := case.start(peer, work)):
                     cells.append("absent")
                     continue
                 with runner:
-                    runner.turn()
                     result = race(ours, runner, rounds)
                     cells.append(f"{spread(result.ratios)}, {gibibytes(runner)} GiB")
                 seconds += result.ours
@@ -141,7 +139,7 @@ def train(cases: Sequence[Case], peers: Sequence[Contender], rounds: int) -> Non
 
 def predict(cases: Sequence[Case], peers: Sequence[Contender], rounds: int) -> None:
     peers = [peer for peer in peers if peer is not PEERS["tf1"]]
-    heading("Prediction", "Net", OURS.title, *(peer.title for peer in peers))
+    heading("Prediction", "Net", OURS.title, *(peer.title for peer in peers), "Of the peak")
     # For DeepLab, the peers would also enlarge the logits, which is not the same work.
     for case in (case for case in cases if case.net != common.DEEPLAB):
         row(case, *against_peers(case, "predict", peers, rounds))
@@ -157,14 +155,15 @@ def job(cases: Sequence[Case], peers: Sequence[Contender], rounds: int) -> None:
 def _job_rows(case: Case, rounds: int) -> Iterator[tuple[str, str]]:
     keras = PEERS["keras"]
     with case.job() as whole, case.ours("train") as synthetic:
-        whole.turn(), synthetic.turn()
+        # This uses up the batches that were read while the step was traced.
+        for _ in range(3):
+            whole.turn()
         ratios = race(whole, synthetic, 2 * rounds).ratios
         yield (
             "Speed, against the step on synthetic data",
             f"{spread(ratios)}, {gibibytes(whole)} GiB",
         )
         with case.job(save_interval_steps=1, max_to_keep=1) as saving:
-            saving.turn()
             steps = [ratio - 1 for ratio in race(whole, saving, 2 * rounds).ratios]
         yield "Steps lost to a checkpoint, its writing included", spread(steps)
     starts = Race(*zip(*(_start_times(case, keras) for _ in range(min(rounds, 3))), strict=True))
@@ -191,17 +190,16 @@ def _start_times(case: Case, peer: Contender) -> tuple[float, float]:
 def large(cases: Sequence[Case], peers: Sequence[Contender], rounds: int) -> None:
     for case in [case for case in cases if case.net == LARGE_PHOTOS_NET][:1]:
         heading(f"A job from photos of 12 megapixels, {case}", "Flags", "Against neither flag")
-        folder, side = case.folder / "large", 2 * case.image_size
+        folder = case.folder / "large"
         photos.write(folder, case.batch_size, CAMERA_SIZE)
         with case.job(dataset_dir=folder) as whole:
             whole.turn()
             for mib in (0, 2048):
-                with case.job(
-                    dataset_dir=folder, shrink_images_to=side, image_cache_mib=mib
-                ) as ours:
+                flags = {"shrink_images_to": 2 * case.image_size, "image_cache_mib": mib}
+                with case.job(dataset_dir=folder, **flags) as ours:
                     ours.turn()
                     ratios = race(ours, whole, rounds).ratios
-                row(f"`--shrink_images_to={side} --image_cache_mib={mib}`", spread(ratios))
+                row(" ".join(f"`--{k}={v}`" for k, v in flags.items()), spread(ratios))
 
 
 TABLES: dict[str, Callable[[Sequence[Case], Sequence[Contender], int], None]] = {

@@ -56,6 +56,7 @@ def train(task: argparse.Namespace) -> Work:
 
 def predict(task: argparse.Namespace) -> Work:
     model, images = build(task), tf.constant(common.synthetic_batch(task)[0])
+    print("flops", 2 * products(model) * task.batch_size)
     inference = Inference(lambda batch: tf.nn.softmax(model(batch, training=False)[0]))
     return lambda: list(inference([images]))
 

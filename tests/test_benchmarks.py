@@ -1,0 +1,43 @@
+"""The benchmarks' machinery, with contenders that do no work."""
+
+import sys
+
+import pytest
+
+from benchmarks import compare, environments, racing
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
+
+IDLE = """
+import time
+print("flops 12", flush=True)
+held = b"x" * 2**26
+while True:
+    print("step", flush=True)
+    time.sleep(0.001)
+"""
+
+
+def test_a_race_has_a_ratio_for_each_round(monkeypatch):
+    monkeypatch.setattr(racing, "_SHORTEST_TURN_SECS", 0.01)
+    command = [sys.executable, "-c", IDLE]
+    with racing.Runner(command) as ours, racing.Runner(command) as theirs:
+        assert len(racing.race(ours, theirs, 3).ratios) == 3
+        assert ours.flops == 12
+        assert 2**26 < ours.peak_bytes < 2**28
+
+
+def test_a_ratio_says_how_many_times_as_fast_ours_is():
+    assert racing.spread(racing.Race([1, 2, 1], [3, 4, 4]).ratios) == "3.00 (2.00 to 4.00)"
+
+
+def test_a_contender_that_ends_shows_its_last_words():
+    with pytest.raises(racing.FailedError, match=r"status 1:\nno such net"):
+        racing.Runner([sys.executable, "-c", "raise SystemExit('no such net')"])
+
+
+def test_a_peer_without_its_python_is_absent(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(environments, "HOME", tmp_path)
+    peer = compare.Contender("Old", "tf1_slim", environments.Environment("old", (), "1.0"))
+    assert compare.Case("deeplab", 1, 1, tmp_path).start(peer, "train") is None
+    assert "put python1.0 on PATH" in capsys.readouterr().err
