@@ -5,16 +5,16 @@ gradients from those, and any Keras model gains as ours do.
 """
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from slimtrain.acceleration import batch_norm, convolutions
+from slimtrain.layers.detours import is_on, uses_onednn
 
 # From an op to pairs of a tensor and its equal: none, if the op is best left as it is.
-Rule: TypeAlias = Callable[[tf.Operation], list[tuple[tf.Tensor, tf.Tensor]]]
+Rule: TypeAlias = Callable[[tf.Operation], convolutions.Replacements]
 
 # In order: a batch norm folds into a convolution that has not been rewritten yet.
 RULES: list[dict[str, Rule]] = [
@@ -49,14 +49,10 @@ def _traced(function: Callable[..., Any], *args: Any) -> Any:
 
 def _applies() -> bool:
     return (
-        _is_on("SLIMTRAIN_ACCELERATION", default="1")
-        and _is_on("TF_ENABLE_ONEDNN_OPTS", default="0")
+        is_on("SLIMTRAIN_ACCELERATION", default="1")
+        and uses_onednn()
         and all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
     )
-
-
-def _is_on(variable: str, default: str) -> bool:
-    return os.environ.get(variable, default).lower() in ("1", "true")
 
 
 def _used(result: Any) -> Any:

@@ -26,11 +26,19 @@ def without_detours() -> Iterator[None]:
         _allowed.reset(token)
 
 
+def is_on(variable: str, default: str = "0") -> bool:
+    """Reads a switch from the environment."""
+    return os.environ.get(variable, default).lower() in ("1", "true")
+
+
+def uses_onednn() -> bool:
+    return is_on("TF_ENABLE_ONEDNN_OPTS")
+
+
 def is_one_image_on_onednn(x: Tensor) -> bool:
     if x.shape.rank != 4 or x.shape[0] != 1 or x.dtype != tf.float32 or not _allowed.get():
         return False
-    is_on = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("1", "true")
-    return is_on and not tf.config.get_visible_devices("GPU")
+    return uses_onednn() and not tf.config.get_visible_devices("GPU")
 
 
 def conv_as_one_frame(x: Tensor, kernel: Tensor, strides: Sequence[int], padding: str) -> Tensor:

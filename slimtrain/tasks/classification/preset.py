@@ -14,7 +14,7 @@ from slimtrain.errors import UserError
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.flags.declaring import as_written
 from slimtrain.tasks import run_file
-from slimtrain.tasks.classification import starting
+from slimtrain.tasks.classification import starting, validating
 from slimtrain.tasks.classification.augmenting import AT_THEIR_OWN_SCALE
 from slimtrain.tasks.classification.classifier import Classifier
 from slimtrain.tasks.training import Trainer
@@ -50,7 +50,7 @@ def with_held_back(options: ClassifierTraining, source: datasets.Source) -> Clas
     """Holds a part of the data back if it has no split to validate on."""
     declined = "eval_every_n_steps" in options.given and not options.eval_every_n_steps
     can_spare = source.labels is not None and np.bincount(source.labels).max() > 1
-    if declined or not can_spare or _has_validation(options):
+    if declined or not can_spare or validating.is_possible(options):
         return options
     fraction = _rounded(min(HELD_BACK_SHARE, MOST_HELD_BACK / source.num_examples))
     return options.falling_back_on({"validation_fraction": fraction}, "the preset")
@@ -64,7 +64,8 @@ def complete(
     checkpoint = starting.checkpoint_of(options)
     count = options.num_examples or source.num_examples
     samples = _samples(source)
-    exposure = EXPOSURE_OF_PHOTOS if _are_photos(samples) else EXPOSURE
+    are_photos = _are_photos(samples)
+    exposure = EXPOSURE_OF_PHOTOS if are_photos else EXPOSURE
     epochs = min(max(round(exposure / math.sqrt(count)), FEWEST_EPOCHS), MOST_EPOCHS)
     seen = options.batch_size * (trainer.total_clones if options.sync_batch_norm else 1)
     basics = {
@@ -72,7 +73,7 @@ def complete(
         "learning_rate_decay_type": "cosine",
         "num_epochs": epochs,
         "label_smoothing": 0.1,
-        "augmentation": "crop_and_flip" if _are_photos(samples) else "shift",
+        "augmentation": "crop_and_flip" if are_photos else "shift",
         "shrink_images_to": _enough_side(classifier, samples),
         "freeze_batch_norm": seen < SMALLEST_SOUND_BATCH and not options.sync_batch_norm,
         **_restoring(options, classifier, checkpoint),
@@ -87,7 +88,7 @@ def complete(
     if options.augmentation == "crop_and_flip" and steps / epoch >= MANY_EPOCHS:
         values["randaugment_magnitude"] = 5
         values |= {"mixup_alpha": 0.2, "cutmix_alpha": 1} if options.batch_size > 1 else {}
-    if _has_validation(options):
+    if validating.is_possible(options):
         values["eval_every_n_steps"] = math.ceil(steps / VALIDATIONS) or None
     return options.falling_back_on(values, "the preset").with_optimizer_defaults()
 
@@ -166,14 +167,6 @@ def _enough_side(classifier: Classifier, samples: list[_Sample]) -> int | None:
     side = SIDE_OVER_INPUT * classifier.image_size
     resizes = preprocessing.family(classifier.preprocessing_name) not in AT_THEIR_OWN_SCALE
     return side if resizes and 4 * sum(x.side >= 2 * side for x in samples) > len(samples) else None
-
-
-def _has_validation(options: ClassifierTraining) -> bool:
-    return bool(
-        options.validation_split_name
-        or options.validation_fraction
-        or datasets.has_held_out_split(options.dataset_dir, options.stated("dataset_name"))
-    )
 
 
 def _rounded(value: float) -> float:

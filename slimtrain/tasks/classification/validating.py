@@ -66,12 +66,17 @@ def validation(
     return Validation(lambda: scorer.score().metrics, "Accuracy", options, record)
 
 
-def _open(options: ClassifierTraining, classifier: Classifier) -> datasets.Source:
-    if not (
+def is_possible(options: ClassifierTraining) -> bool:
+    """Whether there are images to validate on: a split that is named, found or held back."""
+    return bool(
         options.validation_split_name
         or options.validation_fraction
         or datasets.has_held_out_split(options.dataset_dir, options.stated("dataset_name"))
-    ):
+    )
+
+
+def _open(options: ClassifierTraining, classifier: Classifier) -> datasets.Source:
+    if not is_possible(options):
         raise UserError(
             "--eval_every_n_steps needs images that training does not see. Hold some back with "
             f"--validation_fraction=0.1, or give {options.dataset_dir} a split called validation."
