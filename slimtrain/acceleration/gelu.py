@@ -19,7 +19,9 @@ def fused(erfc: tf.Operation) -> Replacements:
     x, y = negative.op.inputs[0], last.outputs[0]
     if x is not _multiplied(last.inputs[0], 0.5):
         return []
-    return _with_gradient(x, y, *others) if len(others) == 1 else _next_to_product(x, y)
+    if not others:
+        return _next_to_product(x, y)
+    return _with_gradient(x, y, *others) if len(others) == 1 else []
 
 
 def _next_to_product(x: tf.Tensor, y: tf.Tensor) -> Replacements:

@@ -102,9 +102,8 @@ def test_a_convolution_and_its_gradients(shape, kernel, stride, padding, left):
 def test_grouped_and_dilated_convolutions_are_left(monkeypatch, kernel, dilations):
     monkeypatch.setattr(winograd, "best_tile", lambda *_: 2)
     function = accelerated(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME", dilations=dilations))
-    assert live_ops(tf.function(function).get_concrete_function(*normal((2, 6, 6, 8), kernel)))[
-        "Conv2D"
-    ]
+    traced = tf.function(function, autograph=False)
+    assert live_ops(traced.get_concrete_function(*normal((2, 6, 6, 8), kernel)))["Conv2D"]
 
 
 def depthwise(stride=1, padding="SAME"):
@@ -262,6 +261,19 @@ def test_gelu_and_nothing_like_it_moves_next_to_its_product(activation, moves):
     check(with_gradients(dense), inputs)
     (result,) = tf.function(accelerated(dense)).get_concrete_function(*inputs).outputs
     assert (result.op.inputs[0].op.inputs[0].op.type == "Reshape") == moves
+
+
+@pytest.mark.parametrize("uses", [1, 2])
+def test_a_product_is_not_computed_twice_for_further_uses_of_gelus_parts(uses):
+    def dense(x, w, bias):
+        y = tf.nn.gelu(tf.nn.bias_add(tf.tensordot(x, w, 1), bias))
+        erfc = y.op.inputs[1]
+        return [y, *(erfc + k for k in range(uses))]
+
+    traced = tf.function(accelerated(dense)).get_concrete_function(
+        *normal((2, 5, 8), (8, 16), (16,))
+    )
+    assert live_ops(traced)["Erfc"] == 1
 
 
 @pytest.mark.parametrize(
