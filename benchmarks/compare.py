@@ -67,6 +67,7 @@ PEERS = {
     "litert": Contender("LiteRT", "runtimes", variant="litert", lacks=["train", "bfloat16"]),
     "plain": Contender("Not accelerated", "ours", None, {"SLIMTRAIN_ACCELERATION": "0"}),
 }
+JOB_PEERS = PEERS["keras"], PEERS["torch"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -211,7 +212,7 @@ def job(cases: Sequence[Case], peers: Sequence[Contender], rounds: int) -> None:
 
 
 def _job_rows(case: Case, rounds: int) -> Iterator[tuple[str, str]]:
-    keras, torch = PEERS["keras"], PEERS["torch"]
+    keras, torch = JOB_PEERS
     with case.job() as whole, case.ours("train") as synthetic:
         # This uses up the batches that were read while the step was traced.
         for _ in range(3):
@@ -290,7 +291,9 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    if not TCMALLOC["LD_PRELOAD"]:
+    peers = [PEERS[name] for name in arguments.peers]
+    racing = [*peers, *(JOB_PEERS if "job" in arguments.tables else ())]
+    if not TCMALLOC["LD_PRELOAD"] and any("LD_PRELOAD" in peer.variables for peer in racing):
         parser.error("the peers are slower without tcmalloc. Run: apt install libtcmalloc-minimal4")
     with tempfile.TemporaryDirectory() as folder:
         photos.write(Path(folder, "photos"), common.CLASSES, IMAGENET_SIZE)
@@ -301,7 +304,7 @@ def main() -> None:
                 for size in arguments.sizes or usual_sizes(table, precision)
                 for net in arguments.nets
             ]
-            TABLES[table](cases, [PEERS[name] for name in arguments.peers], arguments.rounds)
+            TABLES[table](cases, peers, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -43,9 +43,25 @@ def test_a_peer_without_its_python_is_absent(monkeypatch, tmp_path, capsys):
     assert "put python1.0 on PATH" in capsys.readouterr().err
 
 
-def test_no_peer_races_without_its_allocator(monkeypatch, capsys):
+@pytest.fixture
+def without_tcmalloc(monkeypatch):
     monkeypatch.setitem(compare.TCMALLOC, "LD_PRELOAD", "")
-    monkeypatch.setattr(sys, "argv", ["compare"])
-    with pytest.raises(SystemExit):
+    monkeypatch.setattr(compare.photos, "write", lambda *_: None)
+
+    def run(arguments):
+        monkeypatch.setattr(sys, "argv", ["compare", *arguments.split()])
         compare.main()
+
+    return run
+
+
+@pytest.mark.parametrize("arguments", ["", "--tables train --peers jax", "--tables job --peers"])
+def test_no_peer_races_without_its_allocator(without_tcmalloc, arguments, capsys):
+    with pytest.raises(SystemExit):
+        without_tcmalloc(arguments)
     assert "apt install libtcmalloc-minimal4" in capsys.readouterr().err
+
+
+def test_the_other_peers_need_no_allocator(without_tcmalloc, capsys):
+    without_tcmalloc("--tables predict --nets deeplab --peers onnx litert")
+    assert "| ONNX Runtime | LiteRT |" in capsys.readouterr().out
