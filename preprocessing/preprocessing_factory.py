@@ -50,7 +50,8 @@ def get_preprocessing(
         is_training: Whether to augment at random.
         use_grayscale: Whether to give one channel.
     """
-    if not (preprocess_image := _FAMILIES.get(family(name))):
+    preprocess_image = _FAMILIES.get(family(name))
+    if not preprocess_image:
         net: Any = nets.spec(name)
         preprocess_image = functools.partial(hub.preprocess_image, net.description)
 

@@ -12,6 +12,7 @@ os.environ.pop("TF_CONFIG", None)
 
 import tensorflow as tf
 from hypothesis import settings
+from tensorflow.python.autograph.impl import api as autograph
 
 from slimtrain import train_image_classifier
 from tests import tiny
@@ -29,6 +30,19 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["SLIMTRAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def autograph_converts_our_functions():
+    """Where it cannot, as at most uses of `:=`, it tells the user to report a bug in TensorFlow."""
+    warn_and_call = autograph._fall_back_unconverted
+
+    def fall_back(function, args, kwargs, options, error):
+        if str(getattr(function, "__module__", "")).startswith("slimtrain"):
+            pytest.fail(f"AutoGraph cannot convert {function}: {error}")
+        return warn_and_call(function, args, kwargs, options, error)
+
+    autograph._fall_back_unconverted = fall_back
 
 
 @pytest.fixture(autouse=True)

@@ -109,7 +109,8 @@ class DeepSort(reidentification.Reidentifier[Flags]):
 
     def loss(self, batch: datasets.Example) -> dict[str, tf.Tensor]:
         logits, end_points = self.model(batch["image"], training=True)
-        if (mode := self.options.loss_mode) in METRIC_LOSSES:
+        mode = self.options.loss_mode
+        if mode in METRIC_LOSSES:
             return {mode: METRIC_LOSSES[mode](end_points["features"], batch["label"])}
         return {"cross_entropy": losses.softmax_cross_entropy(batch["label"], logits)}
 

@@ -167,7 +167,8 @@ class BackboneTask(Task[ClassifierTraining]):
         log.info("Quantising to 8 bits from step %d on.", options.quantize_delay)
         return quantization.quantize(model, options.quantize_delay)
 
-    @tf.autograph.experimental.do_not_convert  # It would fail at `:=`, and warn.
+    # Nothing below branches on a tensor, and AutoGraph would rewrite the search for the family too.
+    @tf.autograph.experimental.do_not_convert
     def prepare(
         self, image: tf.Tensor, is_training: bool, seed: tf.Tensor, **arguments: Any
     ) -> tf.Tensor:

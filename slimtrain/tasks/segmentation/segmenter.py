@@ -166,8 +166,8 @@ class Segmenter(Task[SegmentationTraining]):
     def loss(self, batch: datasets.Example) -> Tensors:
         """Returns the terms of the merged logits, and those of each scale of a pyramid."""
         options, share = self.options, None
-        if (final := options.top_k_percent_pixels) < 1:
-            ramp = options.hard_example_mining_step
+        if options.top_k_percent_pixels < 1:
+            final, ramp = options.top_k_percent_pixels, options.hard_example_mining_step
             share = losses.mining_share(final, ramp, self.step.global_step)
         by_scale = nets.segmentation.logits_by_scale(*self.model(batch["image"], training=True))
         counting: dict[str, Any] = {

@@ -68,7 +68,9 @@ def _images_given(options: Doctor, source: datasets.Source, side: int) -> float:
     prepare = preprocessing.get_preprocessing(options.model_name, is_training=True)
 
     def transform(example: datasets.Example, seed: tf.Tensor) -> datasets.Example:
-        image = tf.image.grayscale_to_rgb(x) if (x := example["image"]).shape[-1] == 1 else x
+        image = example["image"]
+        if image.shape[-1] == 1:
+            image = tf.image.grayscale_to_rgb(image)
         return {"image": prepare(image, side, side, seed=seed)}
 
     data = datasets.training_input(source, transform, batch_size=options.batch_size, seed=0)
