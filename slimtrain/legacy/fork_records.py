@@ -115,8 +115,7 @@ def _image_key(paths: Sequence[str]) -> str:
 
 
 def _labels(paths: Sequence[str], decoder: Trace) -> np.ndarray:
-    decode = tf.autograph.experimental.do_not_convert(lambda record: decoder.run(record))
-    batches = tf.data.TFRecordDataset(paths).map(decode).batch(4096).as_numpy_iterator()
+    batches = tf.data.TFRecordDataset(paths).map(decoder.run).batch(4096).as_numpy_iterator()
     try:
         return np.concatenate(list(batches)).ravel()
     except tf.errors.OpError as error:

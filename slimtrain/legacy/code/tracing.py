@@ -182,6 +182,7 @@ class Trace:
         }
         return cls(Mode(computation, nesting, places), graph, starts, declared, unused)
 
+    @tf.autograph.experimental.do_not_convert  # A replay makes its own branches and loops.
     def run(self, x: tf.Tensor, seed: Seed | None = None) -> Any:
         """Returns what code that has no variables, such as a preprocessing, makes of its input."""
         computation = self.mode.computation
