@@ -163,11 +163,13 @@ class Segmenter(Task[SegmentationTraining]):
             return stored_model.advice_for_start(self.options.model_variant, checkpoint, misfit)
         return stored_model.advice(checkpoint)
 
+    # Nothing below branches on a tensor, and rewriting it all would only delay the first step.
+    @tf.autograph.experimental.do_not_convert
     def loss(self, batch: datasets.Example) -> Tensors:
         """Returns the terms of the merged logits, and those of each scale of a pyramid."""
         options, share = self.options, None
-        if options.top_k_percent_pixels < 1:
-            final, ramp = options.top_k_percent_pixels, options.hard_example_mining_step
+        if (final := options.top_k_percent_pixels) < 1:
+            ramp = options.hard_example_mining_step
             share = losses.mining_share(final, ramp, self.step.global_step)
         by_scale = nets.segmentation.logits_by_scale(*self.model(batch["image"], training=True))
         counting: dict[str, Any] = {
