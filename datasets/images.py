@@ -44,6 +44,7 @@ _PNG_DEPTH_AT, _PNG_CHUNKS_REACH = 24, 1 << 14
 _DEEP_COLOURS = re.compile(r"RGB[AX]?;16[BLN]")
 
 
+@tf.autograph.experimental.do_not_convert
 def decode(
     data: tf.Tensor, channels: int, *, upright: bool = False, rules: PixelRules = USUAL
 ) -> tf.Tensor:

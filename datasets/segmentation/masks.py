@@ -35,6 +35,7 @@ def spelled(value: int, *, as_colour: bool = False) -> str:
     return f"#{value * 0x010101:06x}" if as_colour and 0 <= value < 256 else str(value)
 
 
+@tf.autograph.experimental.do_not_convert
 def decode(data: tf.Tensor) -> tf.Tensor:
     """Decodes a PNG to int32 in a graph. Fails on the formats that only `decode_slowly` reads."""
     start = tf.strings.substr(data, 0, _HEADER_BYTES)

@@ -148,7 +148,7 @@ class Segmenter(Task[SegmentationTraining]):
         if is_training:
             # Inside a pipeline, the error for wrong scales would be buried in a traceback.
             transform({"image": tf.zeros([1, 1, 3], tf.uint8)}, tf.zeros(2, tf.int64))
-        return transform
+        return tf.autograph.experimental.do_not_convert(transform)
 
     def check_weights(self, weights: Weights) -> None:
         if weights.is_resumed:
@@ -163,7 +163,6 @@ class Segmenter(Task[SegmentationTraining]):
             return stored_model.advice_for_start(self.options.model_variant, checkpoint, misfit)
         return stored_model.advice(checkpoint)
 
-    # Nothing below branches on a tensor, and rewriting it all would only delay the first step.
     @tf.autograph.experimental.do_not_convert
     def loss(self, batch: datasets.Example) -> Tensors:
         """Returns the terms of the merged logits, and those of each scale of a pyramid."""
