@@ -8,8 +8,8 @@ import numpy as np
 
 from slimtrain import errors
 from slimtrain.console import log
-from slimtrain.datasets import group_names, held_out, split_names, twins, views
-from slimtrain.datasets.contents import Images
+from slimtrain.datasets import duplicates, fingerprints, group_names, held_out, split_names, views
+from slimtrain.datasets.image_set import ImageSet
 from slimtrain.datasets.request import Request
 from slimtrain.datasets.source import Source
 from slimtrain.datasets.targets import Targets
@@ -25,14 +25,14 @@ class Dataset(abc.ABC):
         path: Where the data lies. For an archive, that is in the cache.
         name: What the user called it, if anything.
         value_range: The range that its images of more than 8 bits showed, once those are read.
-        group_by: What tells the images that must stay together, besides twins.
+        group_by: What tells the images that must stay together, besides near-duplicates.
         idle_flags: The arguments of `open_dataset` that have no effect on it.
     """
 
     def __init__(self, path: str | None, name: str | None, group_by: str | None = None) -> None:
         self.path, self.name, self.group_by = path, name, group_by
         self.value_range: tuple[float, float] | None = None
-        self.idle_flags = {"group_by"}
+        self.idle_flags = set() if group_by == group_names.NOTHING else {"group_by"}
         self._groups: dict[Source, np.ndarray] = {}
         self._sources: dict[object, Source] = {}
         self._parts: dict[float | Fold, tuple[Source, Source]] = {}
@@ -69,7 +69,8 @@ class Dataset(abc.ABC):
         labels_offset: int = 0,
         validation_fraction: float | None = None,
         fold: Fold | None = None,
-        held_back: Images | None = None,
+        held_back: ImageSet | None = None,
+        trained: ImageSet | None = None,
     ) -> Source:
         """Returns the examples of a split, counted and with their labels checked.
 
@@ -83,6 +84,7 @@ class Dataset(abc.ABC):
             fold: `(i, k)` divides the training split into k folds. That of the number i, from 0,
                 is then the validation split, and the others are the training split.
             held_back: The images that an earlier start held back, which then stay so.
+            trained: Those that it trained on.
 
         Raises:
             UserError: The split is not there, or its files or labels are faulty.
@@ -95,7 +97,9 @@ class Dataset(abc.ABC):
         if validation_fraction:
             self._check_share(validation_fraction)
         if which := fold or validation_fraction:
-            source = self._part(request, targets, which, held_back)
+            source = self._part(
+                request, targets, which, held_back or ImageSet(), trained or ImageSet()
+            )
         else:
             source = self._once(request, targets)
         if names := targets and targets.shared_names:
@@ -113,23 +117,26 @@ class Dataset(abc.ABC):
     def groups(self, source: Source) -> np.ndarray:
         """Returns a number for each example of a split, which those share that must stay together.
 
-        They are copies, near copies, and the images of one group of `group_by`.
+        They are copies, near-duplicates, and the images of one group of `group_by`.
 
         Raises:
             UserError: `group_by` does not fit the data.
         """
         if source not in self._groups:
             names, count = self.named_groups(source), source.num_examples
-            groups = np.arange(count) if self.group_by == group_names.NOTHING else twins.of(source)
+            groups, what = np.arange(count), "near-duplicates"
+            if self.group_by != group_names.NOTHING:
+                groups = duplicates.groups(fingerprints.read(source.reader), source.strata)
             if names:
-                groups = twins.joined(groups, group_names.numbered(names))
+                groups = duplicates.joined(groups, group_names.numbered(names))
+                what += f" and each group of --group_by={self.group_by}"
             _, self._groups[source], sizes = np.unique(
                 groups, return_inverse=True, return_counts=True
             )
             if len(sizes) < count:
                 log.info(
                     "Keeping %s together: %s, of which the largest has %s.",
-                    f"twins and each group of --group_by={self.group_by}" if names else "twins",
+                    what,
                     f"{count:,} images are {errors.counted(len(sizes), 'group')}",
                     f"{sizes.max():,}",
                 )
@@ -174,7 +181,12 @@ class Dataset(abc.ABC):
             )
 
     def _part(
-        self, request: Request, targets: Targets | None, which: float | Fold, held: Images | None
+        self,
+        request: Request,
+        targets: Targets | None,
+        which: float | Fold,
+        held: ImageSet,
+        trained: ImageSet,
     ) -> Source:
         wanted = split_names.role(request.split or request.default_split)
         if wanted == split_names.TEST and split_names.of_role(
@@ -184,10 +196,14 @@ class Dataset(abc.ABC):
         wants_held = wanted in split_names.HELD_OUT
         if which not in self._parts:
             whole = self._once(Request(self.path) if wants_held else request, targets)
-            groups = self.groups(whole)
             if isinstance(which, tuple):
                 is_held = self.folds(whole, which[1]) == which[0]
+                is_held = held_out.same_fold(whole, is_held, held, trained) if trained else is_held
+                sides = ~is_held, is_held
             else:
-                is_held = held_out.share(whole, groups, which, self.root)
-            self._parts[which] = held_out.parts(whole, groups, is_held, held)
+                is_held = held_out.share(whole, groups := self.groups(whole), which, self.root)
+                sides = ~is_held, is_held
+                if held:
+                    sides = held_out.as_before(whole, groups, is_held, held, trained)
+            self._parts[which] = held_out.parts(whole, *sides)
         return self._parts[which][wants_held]

@@ -1,9 +1,9 @@
 """Divides data that has no split for validation: into a share that is held back, or into folds.
 
 Each example has a lot between 0 and 1 that depends on nothing but itself. A group, such as some
-twins or one patient's images, goes by the lot of one member, and is held back if that is below the
-share. So adding or removing other groups does not move it. The exception is a class that would lie
-all on one side: it lends the group nearest the line to the other.
+near-duplicates or one patient's images, goes by the lot of one member, and is held back if that is
+below the share. So adding or removing other groups does not move it. The exception is a class that
+would lie all on one side: it lends the group nearest the line to the other.
 """
 
 import hashlib
@@ -15,11 +15,12 @@ import numpy as np
 
 from slimtrain import errors
 from slimtrain.console import log
-from slimtrain.datasets import twins
-from slimtrain.datasets.contents import Images
+from slimtrain.datasets import duplicates, fingerprints
+from slimtrain.datasets.image_set import ImageSet
 from slimtrain.datasets.layouts.market import CameraSource
 from slimtrain.datasets.readers.records import Records
-from slimtrain.datasets.source import Reader, Source, Subset
+from slimtrain.datasets.source import Reader, Source
+from slimtrain.datasets.vector_sources import TagSource
 from slimtrain.errors import UserError
 
 _LAST_NUMBER = re.compile(r"(.*\D|)(\d{1,18})(\D*)", re.DOTALL)
@@ -38,18 +39,25 @@ def share(source: Source, groups: np.ndarray, fraction: float, root: str) -> np.
         root: The folder from which the files are named for their lots.
     """
     lots, strata = _group_lots(source, groups, root), source.strata
+    if isinstance(source, TagSource):
+        # With an image of each rare tag, far more than the share would be held back.
+        strata = np.where(_counts(strata) * fraction < 1, -1, strata)
+    # A group that is more than the whole share is held back only for want of a smaller one.
+    lots = np.where(_counts(groups) > max(fraction * len(groups), 1), lots + 1, lots)
     # Training cannot do without a group that is most of a class.
-    is_needed = twins.shares(groups, strata) > max(0.5, fraction)
-    order = np.lexsort((lots + is_needed, strata))
+    is_needed = duplicates.shares(groups, strata) > max(0.5, fraction)
+    order = np.lexsort((lots + 2 * is_needed, strata))
     starts = np.unique(strata[order], return_index=True)[1]
     firsts, lasts = order[starts], order[np.append(starts[1:], len(order)) - 1]
     is_held = ((lots < fraction) | np.isin(groups, groups[firsts])) & ~is_needed
     is_held &= ~np.isin(groups, groups[lasts[np.logical_and.reduceat(is_held[order], starts)]])
     if not is_held.any():
         raise UserError(
-            f"no class in {source.description} has two images that are not twins or of one group, "
-            "so none can be held back. Add images, or leave --validation_fraction out."
+            f"no class in {source.description} has two images that are not near-duplicates or of "
+            "one group, so none can be held back. Add images, or leave --validation_fraction out."
         )
+    if is_held.mean() > 1.5 * fraction:
+        log.info("Holding back %.0f%%, so that each class has a part in it.", 100 * is_held.mean())
     return is_held
 
 
@@ -79,22 +87,46 @@ def folds(source: Source, groups: np.ndarray, count: int, root: str) -> np.ndarr
     return fold_of[groups]
 
 
-def parts(
-    source: Source, groups: np.ndarray, is_held: np.ndarray, before: Images | None = None
-) -> tuple[Source, Source]:
-    """Returns what is left for training, and what is held back.
+def as_before(
+    source: Source, groups: np.ndarray, is_held: np.ndarray, held: ImageSet, trained: ImageSet
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which examples a resumed run trains on, and which it holds back.
 
-    `before` has the images that an earlier start held back. If the choice now falls on others, as
-    after renaming, those are held back again, and the rest of their groups is in neither part.
+    If the choice now falls on other images than it `held`, as after renaming, those are held back
+    again. What has since joined their groups is in neither part.
     """
-    is_left = ~is_held
-    if before and Images.of(Subset(source.reader, np.flatnonzero(is_held))).fingerprint != (
-        before.fingerprint
-    ):
-        is_held = _find_again(source, before)
-        is_left = ~np.isin(groups, groups[is_held])
-        if count := (~is_left & ~is_held).sum():
-            log.info("Left out: %s of their groups.", errors.counted(count, "further image"))
+    was_held = held.copies_in(source.reader)
+    if _are_the_same(source, is_held, was_held):
+        return ~is_held, is_held
+    if not was_held.any():
+        raise UserError(
+            f"{source.description} has none of the images that the run held back. Give it its own "
+            "data, or train into a new folder."
+        )
+    log.info("Holding back the same images as before: %d are there.", was_held.sum())
+    is_left = ~was_held & (trained.copies_in(source.reader) | ~np.isin(groups, groups[was_held]))
+    if count := (~is_left & ~was_held).sum():
+        log.info("Left out: %s of their groups.", errors.counted(count, "further image"))
+    return is_left, was_held
+
+
+def same_fold(source: Source, is_held: np.ndarray, held: ImageSet, trained: ImageSet) -> np.ndarray:
+    """Returns which examples the resumed run of a fold validates on. It cannot follow a change."""
+    if not held:
+        # Release 0.2.0 recorded only those that a fold trained on.
+        untrained = ~trained.copies_in(source.reader)
+        return untrained if untrained.any() else is_held
+    if not _are_the_same(source, is_held, held.copies_in(source.reader)):
+        raise UserError(
+            f"some of {source.description} were added, removed, renamed or relabelled since the "
+            "folds were drawn, and all the folds must divide the same images. To cross-validate on "
+            "the data as it is now, give the same command a new folder to train into."
+        )
+    return is_held
+
+
+def parts(source: Source, is_left: np.ndarray, is_held: np.ndarray) -> tuple[Source, Source]:
+    """Returns what is left for training, and what is held back."""
 
     def part(is_in: np.ndarray, split: str, words: str) -> Source:
         description = f"the part of {source.description} that is {words}"
@@ -106,15 +138,16 @@ def parts(
     )
 
 
-def _find_again(source: Source, held: Images) -> np.ndarray:
-    is_held = held.found_in(source.reader)
-    if not is_held.any():
-        raise UserError(
-            f"{source.description} has none of the images that the run held back. Give it its own "
-            "data, or train into a new folder."
-        )
-    log.info("The data has changed. Holding back the same images: %d are there.", is_held.sum())
-    return is_held
+def _are_the_same(source: Source, ones: np.ndarray, others: np.ndarray) -> bool:
+    """Whether two choices of examples have the same readable images."""
+    digests = fingerprints.read(source.reader)["digest"]
+    return not np.setxor1d(digests[ones], digests[others]).any()
+
+
+def _counts(kinds: np.ndarray) -> np.ndarray:
+    """Returns for each example how many are of its kind."""
+    _, places, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+    return counts[places]
 
 
 def _group_lots(source: Source, groups: np.ndarray, root: str) -> np.ndarray:

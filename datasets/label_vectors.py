@@ -26,10 +26,15 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 @dataclasses.dataclass(frozen=True)
 class Vectors:
-    """The name of each tag or measurement, and each split's rows of them. A missing one is NaN."""
+    """The name of each tag or measurement, and each split's rows of them. A missing one is NaN.
+
+    Attributes:
+        are_columns: Whether each name is a column's heading.
+    """
 
     names: list[str]
     rows: Mapping[str | None, np.ndarray]
+    are_columns: bool = False
 
 
 def choose(columns: Sequence[Column], where: str, kind: Kind, wanted: str | None) -> Labels | None:
@@ -85,9 +90,9 @@ def read(chosen: Chosen, locate: Locate, listed: ClassList | None, are_names: bo
     lead = next(iter(chosen.values()))
     names = [column.heading or f"column {column.number}" for column in lead.columns]
     if lead.kind is Kind.VALUES:
-        return Vectors(names, _parsed(chosen, _number, locate, _NO_NUMBER))
+        return Vectors(names, _parsed(chosen, _number, locate, _NO_NUMBER), are_columns=True)
     if len(names) > 1 or all(own.columns[0].is_yes_or_no for own in chosen.values()):
-        return Vectors(names, _ticked(chosen, locate))
+        return Vectors(names, _ticked(chosen, locate), are_columns=True)
     return _tagged(
         {name: own.columns[0] for name, own in chosen.items()}, locate, listed, are_names
     )
@@ -140,8 +145,9 @@ def _parsed(
             raise UserError(f"{where}: {cell!r} in {column} {fault}.")
         return [values.get(cell, math.nan) for cell in column.cells]
 
+    dtype = np.float64 if next(iter(chosen.values())).kind is Kind.VALUES else np.float32
     return {
-        split: np.stack([np.array(of(split, one), np.float32) for one in own.columns], axis=1)
+        split: np.stack([np.array(of(split, one), dtype) for one in own.columns], axis=1)
         for split, own in chosen.items()
     }
 

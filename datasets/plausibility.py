@@ -12,6 +12,7 @@ from slimtrain.datasets import label_file, listing, split_names, vocabulary
 from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.readers.image_files import FileStore
 from slimtrain.datasets.readers.records import Records
+from slimtrain.datasets.segmentation.masked_images import SegmentationSource
 from slimtrain.datasets.source import Source
 from slimtrain.datasets.vector_sources import TagSource, VectorSource
 from slimtrain.errors import UserError
@@ -42,6 +43,12 @@ def check(source: Source, root: Folder | None) -> None:
 
 def check_trainable(source: Source) -> None:
     """Refuses classes that nothing can be learned from, though they could be scored."""
+    if isinstance(source, SegmentationSource) and len(shown := source.labels_in_use) == 1:
+        raise UserError(
+            f"{source.description}: with label {source.ignore_label} ignored, the masks have one "
+            f"class, {shown[0]}, and a segmenter needs two. If the ignored pixels are the "
+            "background, give --ignore_label a label that the masks do not have."
+        )
     if source.labels is None:
         return
     if isinstance(source, VectorSource):

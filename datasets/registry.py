@@ -110,7 +110,7 @@ def open_dataset(
         label_map: Turns the masks' values into labels: `0:0,255:1`, or a file of such pairs.
         mask_threshold: For masks with soft edges: the least value of class 1. The rest is class 0.
         group_by: Tells which images stay on one side when some are held back: "folder", a column,
-            or a regular expression for their names. Twins always do, unless it is "nothing".
+            or a regular expression for their names. Near-duplicates do unless it is "nothing".
 
     Raises:
         UserError: The path is not there, holds no data of that kind, or could be read in two ways.

@@ -30,11 +30,7 @@ class UnreadableError(Exception):
 
 
 class Reader(Protocol):
-    """Reads example number `index` as a dict of numeric arrays, such as {"image": uint8}.
-
-    A run knows its images by their content. That is quickest if a reader also has `sizes()`, an
-    array of the bytes in each encoded image, and `encoded(index)`, those bytes.
-    """
+    """Reads example number `index` as a dict of numeric arrays, such as {"image": uint8}."""
 
     def __len__(self) -> int: ...
 
@@ -95,6 +91,7 @@ class Source:
         num_classes: By default the number of `class_names`, or else the largest label plus one.
         class_names: The name of each label, if known.
         nominal_examples: The size that slim assumed for this split, where its schedules apply.
+        is_official: Whether it is a whole split of one of slim's or DeepLab's datasets.
         limit_unreadable: Whether too many unreadable examples stop the run.
         unreadable: The reason for each example that was found unreadable so far, by index.
     """
@@ -108,6 +105,7 @@ class Source:
     nominal_examples: int | None = None
     channels: int = 3
     limit_unreadable: bool = True
+    is_official: bool = dataclasses.field(default=False, kw_only=True)
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -153,6 +151,7 @@ class Source:
             "reader": own(indices) if own else Subset(self.reader, indices),
             "labels": labels,
             "nominal_examples": None,
+            "is_official": False,
         }
         return dataclasses.replace(self, **fields | changes)
 
@@ -160,6 +159,12 @@ class Source:
     def labels_in_use(self) -> list[int]:
         """The labels that some example has."""
         return [] if self.labels is None else np.unique(self.labels).tolist()
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """How often each class occurs."""
+        labels = np.empty(0, int) if self.labels is None else self.labels
+        return np.bincount(labels, minlength=self.num_classes or 0)
 
     @property
     def strata(self) -> np.ndarray:

@@ -136,12 +136,17 @@ class Tags(_Vectors):
 
 @dataclasses.dataclass(frozen=True)
 class Values(_Vectors):
-    """One or more measurements for each image. Its label is float32, in the data's own units."""
+    """One or more measurements for each image. Its label is float32, in the data's own units.
+
+    Attributes:
+        digits: How many of a value's are shown.
+    """
 
     singular, plural, source_kind = "value", "values", ValueSource
+    digits: int = 6
 
     def in_words(self, label: Any) -> str:
-        return ", ".join(f"{self.name_of(i)} {value:.6g}" for i, value in enumerate(label))
+        return ", ".join(f"{self.name_of(i)} {x:.{self.digits}g}" for i, x in enumerate(label))
 
 
 @dataclasses.dataclass(frozen=True)

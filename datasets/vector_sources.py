@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -14,12 +14,13 @@ _IN_A_BAND, _BANDS = 50, 10
 
 @dataclasses.dataclass(eq=False)
 class VectorSource(Source):
-    """`labels` is float32 of the shape [examples, count], and `class_names` names its columns."""
+    """`labels` has the shape [examples, count], and `class_names` names its columns."""
 
     labels: np.ndarray = dataclasses.field(kw_only=True)
+    _dtype: ClassVar[type] = np.float32
 
     def _checked(self, labels: np.ndarray) -> np.ndarray:
-        labels = np.asarray(labels, np.float32)
+        labels = np.asarray(labels, self._dtype)
         count = len(self.class_names or ()) or labels.shape[-1]
         if labels.shape != (self.num_examples, count):
             raise self._misshapen(labels, "a row for each example, and a column for each name")
@@ -28,7 +29,7 @@ class VectorSource(Source):
 
     def renumbered(self, numbers: Mapping[int, int], class_names: Sequence[str]) -> Self:
         """The columns that `numbers` lacks are dropped, and those that it does not fill are 0."""
-        labels = np.zeros((self.num_examples, len(class_names)), np.float32)
+        labels = np.zeros((self.num_examples, len(class_names)), self.labels.dtype)
         for old, new in numbers.items():
             labels[:, new] = self.labels[:, old]
         return dataclasses.replace(self, labels=labels, class_names=list(class_names))
@@ -36,7 +37,17 @@ class VectorSource(Source):
 
 @dataclasses.dataclass(eq=False)
 class TagSource(VectorSource):
-    """Each example has 1 for each of its tags and 0 for the others. It may have no tag."""
+    """Each example has 1 for each of its tags and 0 for the others. It may have no tag.
+
+    Attributes:
+        has_columns: Whether the data has a column for each tag, and so says nothing of any other.
+    """
+
+    has_columns: bool = False
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        return np.count_nonzero(self.labels, axis=0)
 
     @property
     def labels_in_use(self) -> list[int]:
@@ -52,7 +63,22 @@ class TagSource(VectorSource):
 
 @dataclasses.dataclass(eq=False)
 class ValueSource(VectorSource):
-    """Each example has one or more measurements, in the units of the data."""
+    """Each example has one or more measurements, in the units of the data.
+
+    `labels` has all their digits, and an example's label is float32.
+    """
+
+    _dtype = np.float64
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        return np.full(self.labels.shape[1], self.num_examples)
+
+    def standardized(self, mean: np.ndarray, std: np.ndarray) -> Self:
+        """Returns the same examples, with their values scaled before they lose any digit."""
+        view = dataclasses.replace(self, labels=(self.labels - mean) / std)
+        view.unreadable = self.unreadable
+        return view
 
     @property
     def labels_in_use(self) -> list[int]:

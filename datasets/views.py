@@ -11,7 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 from slimtrain import errors
-from slimtrain.datasets import contents, images
+from slimtrain.datasets import fingerprints, images
 from slimtrain.datasets.readers.image_reader import ImageReader
 from slimtrain.datasets.source import Example, Reader, Source, Subset
 from slimtrain.datasets.vector_sources import TagSource, ValueSource, VectorSource
@@ -71,24 +71,22 @@ def by_name(source: Source, class_names: Sequence[str], offset: int = 0) -> Sour
 
 
 def _columns_by_name(source: Source, names: Sequence[str]) -> Source:
-    """A model must have every tag that is in use, and the data every value of the model."""
+    """A model must have every tag that is in use, and the data every column of the model."""
     if not (own := source.class_names) or own == list(names):
         return source
     places = {_plain(name).casefold(): place for place, name in enumerate(names)}
     places |= {_plain(name): place for place, name in enumerate(names)}
-    found = {
-        column: places.get(_plain(own[column]), places.get(_plain(own[column]).casefold()))
-        for column in source.labels_in_use
-    }
-    numbers = {column: place for column, place in found.items() if place is not None}
-    lacking = [name for place, name in enumerate(names) if place not in numbers.values()]
-    if lacking and isinstance(source, ValueSource):
+    found = [places.get(_plain(name), places.get(_plain(name).casefold())) for name in own]
+    used = source.labels_in_use
+    numbers = {column: place for column in used if (place := found[column]) is not None}
+    lacking = [names[place] for place in sorted({*range(len(names))} - {*found})]
+    if lacking and (not isinstance(source, TagSource) or source.has_columns):
         raise UserError(
-            f"the model tells {lacking[0]!r}, and {source.description} has {', '.join(own)}. Give "
-            "the column that heading, or name it in --label_column."
+            f"the model tells {lacking[0]!r}, and {source.description} has {', '.join(own)}. Add "
+            "that column, or give one that heading, or name it in --label_column."
         )
     if isinstance(source, TagSource):
-        for column in sorted(found.keys() - numbers.keys()):
+        for column in sorted({*used} - numbers.keys()):
             raise _unmatched(source, own[column], names, is_ambiguous=False)
     if len(set(numbers.values())) < len(numbers):
         raise UserError(f"{source.description} spells one name in two ways. Spell it alike.")
@@ -171,11 +169,8 @@ class _Shrinking:
     def name_of(self, index: int) -> str:
         return self._reader.name_of(index)
 
-    def sizes(self) -> np.ndarray:
-        return contents.sizes(self._reader)
-
-    def digests(self, indices: Sequence[int]) -> np.ndarray:
-        return contents.digests(self._reader, indices)
+    def fingerprints(self) -> np.ndarray:
+        return fingerprints.read(self._reader)
 
     def read(self, index: tf.Tensor) -> Example:
         """Fails, since Pillow does all the work."""
@@ -183,7 +178,7 @@ class _Shrinking:
 
     def read_slowly(self, index: int) -> dict[str, np.ndarray]:
         if (image := self._kept.get(index)) is None:
-            image = scaled_down(decoded(self._reader, index, self._side), self._side)
+            image = scaled_down(_decoded(self._reader, index, self._side), self._side)
             with self._lock:
                 if index not in self._kept and image.nbytes <= self._room:
                     self._kept[index] = image
@@ -191,10 +186,10 @@ class _Shrinking:
         return {"image": image}
 
 
-def decoded(reader: Reader, index: int, side: int) -> np.ndarray:
+def _decoded(reader: Reader, index: int, side: int) -> np.ndarray:
     """Returns an example's image, which may be scaled down as far as a shorter side of `side`."""
     if isinstance(reader, Subset):
-        return decoded(reader.whole, int(reader.indices[index]), side)
+        return _decoded(reader.whole, int(reader.indices[index]), side)
     if isinstance(reader, ImageReader):
         return reader.read_slowly(index, least_side=side)["image"]
     return reader.read_slowly(index)["image"]

@@ -46,8 +46,8 @@ class Groups(Options):
     group_by: str | None = flag(
         None,
         "Keeps a patient's or a clip's images on one side when some are held back: `folder`, a "
-        "column, or a regular expression for their names. Copies and near copies stay together "
-        "unless it is `nothing`.",
+        "column, or a regular expression for their names. Near-duplicates stay together too, and "
+        "count as trained on, unless it is `nothing`.",
     )
 
 

@@ -42,7 +42,7 @@ class DataCheck(
     WrongLabels, Samples, segmentation.Augmentation, Labels, Groups, Pixels, AnyMasks, Program
 ):
     """Reads every image in --dataset_dir. Reports class counts, sizes, unreadable files and
-    twins, and draws samples as training sees them. Exits with 1 if something needs mending."""
+    duplicates, and draws samples as training sees them. Exits with 1 if something needs mending."""
 
     dataset_dir: str | None = flag(None, "Any data that a trainer reads.")
     dataset_name: str | None = flag(None, "As for the classifier. Unset, the kind is detected.")

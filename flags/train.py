@@ -71,6 +71,7 @@ class Validation(Options):
         "Cross-validates: trains so many runs in <train_dir>/fold_1 and so on, each of which "
         "validates on another part of the training split, and gives their mean and spread.",
         at_least=2,
+        at_most=limits.FOLDS,
     )
     fold: int | None = flag(
         None, "Trains only this one of them, from 1, in --train_dir itself.", at_least=1

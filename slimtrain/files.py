@@ -55,12 +55,16 @@ def make_directory(path: str) -> None:
 def version(path: str) -> tuple[str, int, int]:
     """Returns a file's full name, its size and its time."""
     with reporting(f"read {path}", "Check the path."):
-        if is_local(path):
-            # `gfile` rounds the time of a local file to the second.
-            local = os.stat(path)
-            return os.path.realpath(path), local.st_size, local.st_mtime_ns
-        stat = tf.io.gfile.stat(path)
-        return path, stat.length, stat.mtime_nsec
+        return os.path.realpath(path) if is_local(path) else path, *size_and_time(path)
+
+
+def size_and_time(path: str) -> tuple[int, int]:
+    if is_local(path):
+        # `gfile` rounds the time of a local file to the second.
+        local = os.stat(path)
+        return local.st_size, local.st_mtime_ns
+    stat = tf.io.gfile.stat(path)
+    return stat.length, stat.mtime_nsec
 
 
 def read_bytes(path: str) -> bytes:

@@ -9,7 +9,6 @@ TABLE_BYTES = 512 << 20
 CLASSES = 1_000_000
 # Images times different tags. This many take 2 GB.
 TAG_CELLS = 500_000_000
-# To find copies, the end of every image is read. To find near copies, every pair is compared.
-COPIES, NEAR_COPIES = 250_000, 50_000
+FOLDS = 1000
 IMAGE_SIDE = 8192
 BATCH_SIZE = 65_536

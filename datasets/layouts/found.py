@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from slimtrain.datasets.class_numbers import Numbering
 from slimtrain.datasets.label_columns import Kind
+from slimtrain.datasets.label_vectors import Vectors
 from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.readers.image_files import FileStore
 from slimtrain.datasets.readers.image_reader import ImageReader
@@ -159,14 +161,16 @@ def of_vectors(
     description: str,
     split: str | None,
     rows: np.ndarray,
-    names: list[str],
+    vectors: Vectors,
     kind: Kind,
 ) -> Source:
     """Returns a reader's images, each with its row of tags or of measurements."""
     if not len(rows):
         raise UserError(f"each of {description} has a missing value. Check --label_column.")
-    source = TagSource if kind is Kind.TAGS else ValueSource
-    return source(reader, description, split, labels=rows, class_names=names)
+    fields: dict[str, Any] = {"labels": rows, "class_names": vectors.names}
+    if kind is Kind.TAGS:
+        return TagSource(reader, description, split, has_columns=vectors.are_columns, **fields)
+    return ValueSource(reader, description, split, **fields)
 
 
 def written(splits: Mapping[str | None, LooseFiles]) -> dict[str | None, list[str]]:

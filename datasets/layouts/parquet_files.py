@@ -162,7 +162,7 @@ def _with_vectors(
             if name not in kept:
                 raise UserError(f"{description} have no labels. Add them, or name another split.")
             reader, labels = own.reader(image).subset(kept[name]), vectors.rows[name][kept[name]]
-            return found.of_vectors(reader, description, name, labels, vectors.names, hints.kind)
+            return found.of_vectors(reader, description, name, labels, vectors, hints.kind)
 
         return Split(description, read, name in kept)
 

@@ -9,6 +9,7 @@ import numpy as np
 from slimtrain.datasets import image_tables, label_file, label_vectors, split_names
 from slimtrain.datasets.image_tables import ImageTable
 from slimtrain.datasets.label_columns import Column, Kind, Labels
+from slimtrain.datasets.label_vectors import Vectors
 from slimtrain.datasets.layouts import found, table_labels
 from slimtrain.datasets.layouts.found import Found, Hints, LooseFiles, Split
 from slimtrain.datasets.listing import Folder
@@ -58,7 +59,7 @@ def read(parts: Mapping[str | None, ImageTable], root: Folder, hints: Hints) -> 
                 paths[is_whole].tolist(),
                 fault=part.absence(root),
             )
-            splits[name] = _split(name, files, rows[is_whole], vectors.names, hints.kind)
+            splits[name] = _split(name, files, rows[is_whole], vectors, hints.kind)
         else:
             lack = f"{part.path} has no labels in {lead}. Add them, or name another split."
             files = LooseFiles(f"the images {part.description}", part.images, fault=lack)
@@ -109,7 +110,7 @@ def _by_image(table: ImageTable, rows: np.ndarray, kind: Kind) -> tuple[np.ndarr
     paths = np.array(list(numbers), object)
     if len(paths) == len(rows):
         return paths, rows
-    merged = np.full((len(paths), rows.shape[1]), np.nan, np.float32)
+    merged = np.full((len(paths), rows.shape[1]), np.nan, rows.dtype)
     np.fmax.at(merged, owners, rows)
     for row in (
         np.flatnonzero((rows < merged[owners]).any(1)).tolist() if kind is Kind.VALUES else ()
@@ -122,12 +123,12 @@ def _by_image(table: ImageTable, rows: np.ndarray, kind: Kind) -> tuple[np.ndarr
 
 
 def _split(
-    name: str | None, files: LooseFiles, rows: np.ndarray, names: list[str], kind: Kind
+    name: str | None, files: LooseFiles, rows: np.ndarray, vectors: Vectors, kind: Kind
 ) -> Split:
     def read() -> Source:
         if files.fault:
             raise UserError(files.fault)
         reader = ImageReader(FileStore({"image": files.paths}))
-        return found.of_vectors(reader, files.description, name, rows, names, kind)
+        return found.of_vectors(reader, files.description, name, rows, vectors, kind)
 
     return Split(files.description, read, files=files.paths)

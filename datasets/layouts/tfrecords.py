@@ -69,6 +69,7 @@ def open_records(
         count,
         list(class_names or ()) or None,
         nominal_examples=nominal,
+        is_official=bool(nominal or (published and published.sizes.get(split or "") == len(rows))),
         channels=schema.channels,
     )
 

@@ -5,7 +5,6 @@ asked for close together, which `block_order.py` sees to.
 """
 
 import abc
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -17,7 +16,6 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from slimtrain.datasets import contents, parallel, scan_cache
 from slimtrain.datasets.readers.store import Store
 from slimtrain.datasets.source import Example, UnreadableError
 
@@ -75,22 +73,6 @@ class Blocks(abc.ABC):
 
     def block_of(self, examples: np.ndarray | int) -> np.ndarray:
         return np.searchsorted(self.starts, examples, side="right") - 1
-
-    @functools.cached_property
-    def images(self) -> np.ndarray:
-        """The `contents.IMAGE` of each example. The files are read for it only once."""
-
-        def measure(block: int) -> np.ndarray:
-            with contextlib.suppress(UnreadableError):
-                rows = [(contents.digest(one), len(one)) for one in self.load(block)["image"]]
-                return np.array(rows, contents.IMAGE)
-            return np.zeros(self.lengths[block], contents.IMAGE)
-
-        def scan() -> np.ndarray:
-            blocks = range(len(self.lengths))
-            return np.concatenate(list(parallel.in_order(measure, blocks, "Reading", "block")))
-
-        return scan_cache.cached("blocks", self.version(), scan)
 
 
 def remote_blocks(files: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -159,12 +141,6 @@ class BlockStore(Store):
 
     def subset(self, indices: np.ndarray) -> Self:
         return type(self)(self.blocks, self._examples[indices])
-
-    def sizes(self) -> np.ndarray:
-        return self.blocks.images["size"][self._examples]
-
-    def digests(self, indices: Sequence[int]) -> np.ndarray:
-        return self.blocks.images["digest"][self._examples[np.asarray(indices, int)]]
 
     def fetch(self, index: tf.Tensor, parts: Collection[str]) -> Example:
         indices = tf.reshape(tf.cast(index, tf.int64), [1])

@@ -1,14 +1,18 @@
 """Loose image files as examples."""
 
+import contextlib
 import functools
+import hashlib
+import os
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
 from slimtrain import errors, files, limits
-from slimtrain.datasets import contents, images, listing
+from slimtrain.datasets import images, listing
 from slimtrain.datasets.pixel_rules import USUAL, PixelRules
 from slimtrain.datasets.readers.image_reader import ImageReader
 from slimtrain.datasets.readers.store import Store
@@ -17,6 +21,8 @@ from slimtrain.errors import UserError
 
 # A larger file is read only once its first bytes have shown an image.
 _UNSEEN_BYTES = 32 << 20
+# Most of the time goes into waiting for a disk or a network.
+_THREADS, _AT_ONCE = 16, 256
 
 
 class FileStore(Store):
@@ -41,27 +47,20 @@ class FileStore(Store):
         return self._stems or [listing.stem(p.rpartition("/")[2]) for p in self.paths["image"]]
 
     def version(self) -> object:
-        return self.upright, [[files.version(p) for p in paths] for paths in self.paths.values()]
+        digest = hashlib.sha256(os.fsencode(os.getcwd()))
+        for part, paths in self.paths.items():
+            digest.update("\0".join(paths).encode(errors="surrogateescape"))
+            digest.update((self._image_stats if part == "image" else _stats(paths)).data)
+        return self.upright, digest.hexdigest()
 
     def subset(self, indices: np.ndarray) -> Self:
         chosen = indices.tolist()
         paths = {part: [paths[n] for n in chosen] for part, paths in self.paths.items()}
         stems = self._stems and [self._stems[n] for n in chosen]
         part = type(self)(paths, stems, upright=self.upright)
-        if "_sizes" in vars(self):
-            part._sizes = self._sizes[indices]
+        if "_image_stats" in vars(self):
+            part._image_stats = self._image_stats[indices]
         return part
-
-    def sizes(self) -> np.ndarray:
-        return self._sizes
-
-    @functools.cached_property
-    def _sizes(self) -> np.ndarray:
-        return contents.of_each(contents.size_of_file, self.paths["image"])
-
-    def digests(self, indices: Sequence[int]) -> np.ndarray:
-        paths = self._worth_reading
-        return contents.of_each(contents.digest_of_file, [paths[index] for index in indices])
 
     def fetch(self, index: tf.Tensor, parts: Collection[str]) -> Example:
         return {part: tf.io.read_file(self._columns[part][index]) for part in parts}
@@ -70,12 +69,17 @@ class FileStore(Store):
         return read_file(self.paths[part][index])
 
     @functools.cached_property
+    def _image_stats(self) -> np.ndarray:
+        return _stats(self.paths["image"])
+
+    @functools.cached_property
     def _worth_reading(self) -> list[str]:
         """The images' paths, with none in place of a huge file that is no image."""
         paths = list(self.paths["image"])
         if paths and files.is_local(paths[0]):
-            for index in np.flatnonzero(self._sizes > _UNSEEN_BYTES):
-                paths[index] = "" if _fault(paths[index], self._sizes[index]) else paths[index]
+            sizes = self._image_stats[:, 0]
+            for index in np.flatnonzero(sizes > _UNSEEN_BYTES):
+                paths[index] = "" if _fault(paths[index], sizes[index]) else paths[index]
         return paths
 
     @functools.cached_property
@@ -105,6 +109,20 @@ def read_file(path: str) -> bytes:
             return file.read()
     except tf.errors.OpError as error:
         raise UnreadableError(error.message.rpartition("; ")[2]) from error
+
+
+def _stats(paths: Sequence[str]) -> np.ndarray:
+    """Returns each file's size and time, or zeros where it is absent."""
+    stats = np.zeros((len(paths), 2), np.int64)
+
+    def fill(start: int) -> None:
+        for index, path in enumerate(paths[start : start + _AT_ONCE], start):
+            with contextlib.suppress(OSError, tf.errors.OpError):
+                stats[index] = files.size_and_time(path)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(fill, range(0, len(paths), _AT_ONCE)))
+    return stats
 
 
 def _fault(path: str, size: int) -> str | None:

@@ -1,13 +1,13 @@
 """The reader of any store's images."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
-from slimtrain.datasets import images
+from slimtrain.datasets import fingerprints, images, scan_cache
 from slimtrain.datasets.pixel_rules import USUAL, PixelRules
 from slimtrain.datasets.readers.store import Store
 from slimtrain.datasets.source import Example
@@ -20,6 +20,7 @@ class ImageReader:
 
     def __init__(self, store: Store, channels: int = 3, rules: PixelRules = USUAL) -> None:
         self.store, self.channels, self.rules = store, channels, rules
+        self._fingerprints: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.store)
@@ -30,13 +31,23 @@ class ImageReader:
     def subset(self, indices: np.ndarray) -> Self:
         part = copy.copy(self)
         part.store = self.store.subset(indices)
+        if self._fingerprints is not None:
+            part._fingerprints = self._fingerprints[indices]
         return part
 
-    def sizes(self) -> np.ndarray:
-        return self.store.sizes()
+    def fingerprints(self) -> np.ndarray:
+        """Returns that of each image. They stay in the cache until a file changes."""
 
-    def digests(self, indices: Sequence[int]) -> np.ndarray:
-        return self.store.digests(indices)
+        def scan() -> np.ndarray:
+            # The store's own memory is for the blocks that training reads.
+            own, side = self.subset(np.arange(len(self))), fingerprints.DECODED_SIDE
+            return fingerprints.scan(lambda index: own.pixels(index, side), len(self))
+
+        if self._fingerprints is None:
+            decoding = type(self).pixels.__qualname__, self.channels, self.rules
+            key = fingerprints.VERSION, self.store.version(), decoding
+            self._fingerprints = scan_cache.cached("fingerprints", key, scan)
+        return self._fingerprints
 
     def encoded(self, index: int) -> bytes:
         return self.store.fetch_slowly(index)
@@ -58,11 +69,14 @@ class ImageReader:
         return {"image": images.decode(data["image"], self.channels, upright=upright, rules=rules)}
 
     def read_slowly(self, index: int, least_side: int | None = None) -> dict[str, np.ndarray]:
-        image = images.decode_slowly(
+        return {"image": self.pixels(index, least_side)}
+
+    def pixels(self, index: int, least_side: int | None = None) -> np.ndarray:
+        """Decodes the image alone. A JPEG may be scaled down as far as `least_side`."""
+        return images.decode_slowly(
             self.encoded(index),
             self.channels,
             upright=self.store.upright,
             rules=self.rules,
             least_side=least_side,
         )
-        return {"image": image}

@@ -13,19 +13,18 @@ from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
 from slimtrain import console, files
-from slimtrain.datasets import contents, scan_cache
+from slimtrain.datasets import scan_cache
 from slimtrain.errors import UserError
 
 ROW = np.dtype(
     [
         *(("file", "<i4"), ("number", "<i8"), ("offset", "<i8"), ("label", "<i8")),
-        *(("checksum", "<u4"), ("size", "<u4"), ("digest", "<u8")),
-        *(("length", "<u4"), ("is_compressed", "?")),
+        *(("checksum", "<u4"), ("length", "<u4"), ("is_compressed", "?")),
     ]
 )
 # A record is its length (8 bytes), a checksum (4), the data and another checksum (4).
 HEADER_BYTES, _FOOTER_BYTES = 12, 4
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 
 # Unlike a dataset, this reader runs no op, so devices can still be set up after a scan. Unwrapping
 # it drops the notice that datasets are preferred.
@@ -122,8 +121,8 @@ def _scan(path: str, file: int, image_key: str, label_key: str | None, bar: tqdm
     with _reading(path), contextlib.suppress(tf.errors.DataLossError):
         for record in records:
             label, image = _parse(record, image_key, label_key, record_name(path, len(rows)))
-            content = zlib.crc32(image), len(image), contents.digest(image)
-            rows.append((file, len(rows), offset, label, *content, len(record), plain != path))
+            checksum = zlib.crc32(image)
+            rows.append((file, len(rows), offset, label, checksum, len(record), plain != path))
             length = HEADER_BYTES + len(record) + _FOOTER_BYTES
             offset += length
             bar.update(length * share // size)

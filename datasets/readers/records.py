@@ -115,12 +115,6 @@ class RecordStore(Store):
     def subset(self, indices: np.ndarray) -> Self:
         return type(self)(self._paths, self.rows[indices], self._keys, self._name_key)
 
-    def sizes(self) -> np.ndarray:
-        return self.rows["size"]
-
-    def digests(self, indices: Sequence[int]) -> np.ndarray:
-        return self.rows["digest"][np.asarray(indices, int)]
-
     def fetch(self, index: tf.Tensor, parts: Collection[str]) -> Example:
         if self.in_blocks is not None:
             return self.in_blocks.fetch(index, parts)
@@ -197,6 +191,10 @@ class Records(ImageReader):
         return {"image": tf.ensure_shape(image, [None, None, schema.channels])}
 
     def read_slowly(self, index: int, least_side: int | None = None) -> dict[str, np.ndarray]:
+        """Gives the image at its whole size, as slim did."""
+        return {"image": self.pixels(index)}
+
+    def pixels(self, index: int, least_side: int | None = None) -> np.ndarray:
         schema, features = self._schema, self.store.features(index)
         data = next(iter(features[schema.image_key].bytes_list.value), b"")
         kind = next(iter(features[_FORMAT].bytes_list.value), schema.default_format)
@@ -206,5 +204,5 @@ class Records(ImageReader):
         )
         fits = min(height, width) > 0 and len(data) == height * width * schema.channels
         if kind in _RAW and fits:
-            return {"image": np.frombuffer(data, np.uint8).reshape(height, width, -1)}
-        return {"image": images.decode_slowly(data, schema.channels, rules=self.rules)}
+            return np.frombuffer(data, np.uint8).reshape(height, width, -1)
+        return images.decode_slowly(data, schema.channels, rules=self.rules, least_side=least_side)

@@ -53,14 +53,6 @@ class Store(abc.ABC):
         """Returns a store of these examples alone."""
 
     @abc.abstractmethod
-    def sizes(self) -> np.ndarray:
-        """Returns the bytes in each image."""
-
-    @abc.abstractmethod
-    def digests(self, indices: Sequence[int]) -> np.ndarray:
-        """Returns the `contents.digest` of these images, and 0 for each that cannot be read."""
-
-    @abc.abstractmethod
     def fetch(self, index: tf.Tensor, parts: Collection[str]) -> Example:
         """Reads an example as it is stored, in a graph. Where that fails, it may give no bytes."""
 

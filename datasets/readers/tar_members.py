@@ -1,7 +1,6 @@
 """WebDataset's shards: tar files in which the members of one example share their name's start."""
 
 import contextlib
-import functools
 import itertools
 import json
 import os
@@ -13,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import archives, files, limits
-from slimtrain.datasets import contents, listing, parallel, scan_cache, tables, vocabulary
+from slimtrain.datasets import listing, parallel, scan_cache, tables, vocabulary
 from slimtrain.datasets.readers import blocks
 from slimtrain.datasets.source import UnreadableError
 from slimtrain.errors import UserError
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _IN_A_WINDOW = 256
 _MOST_LABEL_BYTES = 1 << 20
 _FIRST_MEMBERS = 16
@@ -57,11 +56,6 @@ class TarMembers(blocks.Blocks):
         texts, places = np.unique(self._rows["text"], return_inverse=True)
         return np.array([text.decode() for text in texts], object)[places].tolist()
 
-    @functools.cached_property
-    def images(self) -> np.ndarray:
-        columns = self._rows["digest"], self._rows["image"][:, 1]
-        return np.rec.fromarrays(columns, contents.IMAGE)
-
     def load(self, block: int) -> Mapping[str, Sequence[bytes]]:
         rows = self._rows[self.starts[block] :][: self.lengths[block]]
         try:
@@ -97,7 +91,6 @@ class TarMembers(blocks.Blocks):
         (mask_field, label_field), path = self._fields, self._paths[number]
         spans: dict[str, dict[str, tuple[int, int]]] = {"image": {}, "label": {}}
         labels: dict[str, bytes] = {}
-        digests: dict[str, int] = {}
         for member, content in _members(path, self._plain_paths[number]):
             key, field = _key_and_field(member.name)
             if listing.is_image_name(member.name):
@@ -105,19 +98,10 @@ class TarMembers(blocks.Blocks):
                 span = member.offset_data, member.size if member.size <= limits.IMAGE_BYTES else 0
                 if part and spans[part].setdefault(key, span) != span:
                     raise UserError(f"{path} has two images called {key}. Give each its own name.")
-                if part == "image" and span[1]:
-                    digests[key] = contents.digest(content.read())
             elif label_field and label_field.partition(":")[0] == field:
                 labels[key] = _values(field, content).get(label_field, "").encode(errors="replace")
         rows: list[tuple[Any, ...]] = [
-            (
-                number,
-                key.encode(errors="replace"),
-                labels.get(key, b""),
-                span,
-                mask,
-                digests.get(key, 0),
-            )
+            (number, key.encode(errors="replace"), labels.get(key, b""), span, mask)
             for key, span in spans["image"].items()
             for mask in [spans["label"].get(key, (0, 0))]
         ]
@@ -125,7 +109,7 @@ class TarMembers(blocks.Blocks):
             raise UserError(f"{path} holds no images. Copy it again, or move it away.")
         key_kind, text_kind = (f"S{max(len(row[at]) for row in rows) or 1}" for at in (1, 2))
         kinds = [("file", "<i4"), ("key", key_kind), ("text", text_kind)]
-        return np.array(rows, [*kinds, ("image", "<i8", 2), ("label", "<i8", 2), ("digest", "<u8")])
+        return np.array(rows, [*kinds, ("image", "<i8", 2), ("label", "<i8", 2)])
 
 
 def fields(path: str) -> dict[str, str | None]:

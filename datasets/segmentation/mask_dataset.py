@@ -139,6 +139,7 @@ class MaskDataset(LayoutDataset):
             colormap_type=known.colormap_type if known else "pascal",
             label_map=str(table) if table else None,
             dataset_name=given.dataset,
+            is_official=bool(known and split),
         )
 
     def _survey(self, pairs: Pairs) -> Survey:

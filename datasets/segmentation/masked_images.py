@@ -78,6 +78,10 @@ class SegmentationSource(Source):
     def labels_in_use(self) -> list[int]:
         return sorted({*self.reader.labels.values()} - {self.ignore_label})
 
+    @functools.cached_property
+    def class_counts(self) -> np.ndarray:
+        return np.array(self.pixels_by_class() if self.has_labels else [], np.int64)
+
     def pixels_by_class(self) -> list[int]:
         """Returns how many pixels of the masks each class has."""
         counts = [0] * (self.num_classes or 0)

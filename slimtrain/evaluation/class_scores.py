@@ -28,6 +28,7 @@ class ClassifierScores:
         probabilities: That of each prediction.
         losses: The cross-entropy of each.
         logits: All of them, if they were kept.
+        confidences: The probabilities whose calibration is scored, if they are others.
     """
 
     indices: np.ndarray
@@ -37,6 +38,7 @@ class ClassifierScores:
     in_top_5: np.ndarray
     losses: np.ndarray
     logits: np.ndarray | None = None
+    confidences: np.ndarray | None = None
 
     @classmethod
     def of(cls, judged: Arrays) -> Self:
@@ -44,7 +46,8 @@ class ClassifierScores:
         if not np.isfinite(judged["probability"]).all():
             raise UserError("the model's logits are not finite. Score an earlier checkpoint.")
         keys = "index", "label", "prediction", "probability", "in_top_5", "loss"
-        columns: list[Any] = [*(judged[key] for key in keys), judged.get("logits")]
+        columns: list[Any] = [judged[key] for key in keys]
+        columns += map(judged.get, ("logits", "confidence"))
         return cls(*columns)
 
     @property
@@ -96,11 +99,10 @@ class ClassifierScores:
     def reliability(self) -> np.ndarray:
         """For each tenth of the answers' probability that has any: its mean, the accuracy there,
         and the number of examples."""
-        bins = np.minimum((self.probabilities * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
+        said = self.probabilities if self.confidences is None else self.confidences
+        bins = np.minimum((said * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
         parts, is_right = (bins == n for n in np.unique(bins)), self.labels == self.predictions
-        return np.array(
-            [(self.probabilities[p].mean(), is_right[p].mean(), p.sum()) for p in parts]
-        )
+        return np.array([(said[p].mean(), is_right[p].mean(), p.sum()) for p in parts])
 
     @property
     def calibration_error(self) -> float:

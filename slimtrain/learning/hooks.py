@@ -18,7 +18,7 @@ class Hook:
     Attributes:
         function: Is given the `Run`, and may return True to end it. Its `tf.summary` calls go to
             the run's TensorBoard events. On a cluster every worker calls it; `run.is_chief` tells
-            them apart.
+            them apart. A call that a kill or an error cuts off is made when the run resumes.
         every_n_steps: It is called at each multiple of this, and after the last step.
         calibrated: Whether it sees batch norm's statistics as a checkpoint gets them, which costs
             some dozens of forward passes while they lag. By default it does, unless it is called
@@ -37,6 +37,10 @@ class Hook:
         if self.calibrated is None:
             object.__setattr__(self, "calibrated", self.every_n_steps > 1)
 
+    def is_due_at(self, step: int) -> bool:
+        """Whether it is called at a step that is not the last."""
+        return step % self.every_n_steps == 0 if step else self.at_start
+
 
 class Period:
     """Falls due at each multiple of some steps, and some seconds after it last did."""
@@ -45,7 +49,7 @@ class Period:
         self, first_step: int, steps: int | None = None, seconds: float | None = None
     ) -> None:
         self._steps, self._seconds = steps, seconds
-        self.last_step, self._time = first_step, time.monotonic()
+        self._last_step, self._time = first_step, time.monotonic()
 
     def steps_left(self, step: int) -> int | None:
         return self._steps - step % self._steps if self._steps else None
@@ -53,8 +57,8 @@ class Period:
     def is_due(self, step: int) -> bool:
         """Says so once."""
         now = time.monotonic()
-        due = bool(self._steps and step // self._steps > self.last_step // self._steps)
+        due = bool(self._steps and step // self._steps > self._last_step // self._steps)
         due |= bool(self._seconds and now - self._time >= self._seconds)
         if due:
-            self.last_step, self._time = step, now
+            self._last_step, self._time = step, now
         return due

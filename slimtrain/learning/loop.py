@@ -14,7 +14,7 @@ from slimtrain.checkpoints import input_file
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
 from slimtrain.errors import UserError
-from slimtrain.learning import feed, resume
+from slimtrain.learning import feed, pending_hooks, resume
 from slimtrain.learning.divergence import DivergedError, Divergence
 from slimtrain.learning.gradients import TOTAL_LOSS
 from slimtrain.learning.hooks import Hook, Period
@@ -51,6 +51,7 @@ def train(
     extra_state: variables.Variables = (),
     hooks: Sequence[Hook] = (),
     recalibration_batches: int | None = None,
+    recalibrate_at_start: bool = True,
     steps_per_execution: int = 1,
 ) -> float | None:
     """Trains, leaves `<logdir>/model.ckpt-<step>`, and returns the last total loss.
@@ -80,6 +81,8 @@ def train(
         recalibration_batches: While batch norm's statistics lag, each checkpoint and the trained
             model get them estimated anew from this many batches. None takes 640 examples, in at
             most 40 batches. 0 leaves them as slim did.
+        recalibrate_at_start: False keeps the statistics that `init_fn` gives until the first step,
+            as a head that was fitted under them needs.
         steps_per_execution: How many steps go into one call of compiled code.
     """
     if number_of_steps is not None and number_of_steps < 0:
@@ -101,7 +104,9 @@ def train(
         if own_dir:
             stack.enter_context(checkpoints.locked(own_dir))
         latest = resume_from or (open_to_resume(logdir) if logdir else None)
-        is_complete = bool(latest and (latest.global_step or 0) >= limit and PENDING not in latest)
+        owes_hooks = config.exchange(bool(latest and pending_hooks.are_pending(latest)))[0]
+        is_at_limit = latest and (latest.global_step or 0) >= limit
+        is_complete = bool(latest and is_at_limit and PENDING not in latest and not owes_hooks)
         resume.start(step, state, latest, init_fn, goes_on=not is_complete)
         first_step = step.steps_taken
         config.check_same(
@@ -130,6 +135,7 @@ def train(
             recalibration_batches,
             (lambda now: iter(())) if train_step_fn else groups,
             is_repeatable=feed.takes_context(data) and not train_step_fn,
+            at_start=recalibrate_at_start,
         )
         timed = [(Period(first_step, hook.every_n_steps), hook) for hook in hooks]
         if summary_op and save_summaries_secs and own_dir:
@@ -148,7 +154,7 @@ def train(
             saving=Period(first_step, save_interval_steps),
             seconds_between_saves=save_interval_secs or math.inf,
             hooks=timed,
-        ).complete()
+        ).complete(owes_hooks)
 
 
 def _ignoring_result(summary_op: Callable[[], Any]) -> Callable[[Run], None]:
@@ -181,9 +187,13 @@ class _Loop:
         self.run = Run(self.step, self.reporter, self.saver, self.recalibration, self.divergence)
         self._first_step = self.run.global_step
         self._unread: list[tuple[int, Any]] = []
+        # Those that are still to be called, should the run end at this step.
+        self._uncalled: list[Hook] = []
 
-    def complete(self) -> float | None:
+    def complete(self, owes_hooks: bool) -> float | None:
+        """`owes_hooks` tells that an earlier start was cut off amid the hooks of this step."""
         try:
+            self._begin(owes_hooks)
             reason = self._take_steps()
             if reason != _BAD_INPUT:
                 self._finish(reason)
@@ -203,17 +213,27 @@ class _Loop:
             interrupts.leave(last_signal)
         return self.run.losses.get(TOTAL_LOSS)
 
+    def _begin(self, owes_hooks: bool) -> None:
+        now, hooks = self.run.global_step, [hook for _, hook in self.hooks]
+        self.saver.has_marked = owes_hooks
+        self._uncalled = hooks if owes_hooks and now else []
+        due = [hook for hook in hooks if hook.is_due_at(now)]
+        if due and (not now or (owes_hooks and now < self.limit)):
+            self.saver.awaits_hooks = True
+            self._pause(due, save=False)
+
     def _take_steps(self) -> int:
         """Returns the reason why the run ends."""
-        reason, early = 0, [hook for _, hook in self.hooks if hook.at_start]
-        if early and not self.run.global_step:
-            self._pause(early, save=False)
+        reason = 0
         while self.run.global_step < self.limit and (reason := self._prepare()) <= _TIME_TO_SAVE:
             if reason == _TIME_TO_SAVE:
                 self._pause([], save=True)
             self._step()
+            self._uncalled = [hook for _, hook in self.hooks]
             if self.run.global_step < self.limit:
                 self._between_steps()
+            else:
+                self.saver.awaits_hooks = bool(self._uncalled)
         self._report()
         return reason
 
@@ -270,14 +290,16 @@ class _Loop:
 
     def _between_steps(self) -> None:
         now = self.run.global_step
+        hooks = [hook for period, hook in self.hooks if period.is_due(now)]
+        self.saver.awaits_hooks = bool(hooks)
         if self.logging.is_due(now):
             self._report()
-        hooks = [hook for period, hook in self.hooks if period.is_due(now)]
         save = self.saving.is_due(now)
         if save or any(hook.calibrated for hook in hooks):
             self._pause(hooks, save)
         else:
             self._call(hooks)
+            self._settle_hooks()
 
     def _pause(self, hooks: Sequence[Hook], save: bool) -> None:
         """Calls hooks and saves, with the same statistics for both."""
@@ -287,6 +309,7 @@ class _Loop:
             with self.recalibration.applied():
                 self._call(hooks)
                 until_saving.close()
+                self._settle_hooks()
                 if save:
                     self.saver.save(self.run.global_step)
                     # A run that resumes from here does not log these steps again.
@@ -305,6 +328,8 @@ class _Loop:
                 )
             report = log.warning if self.limit < math.inf else log.info
             report("The data ended at step %d. Repeat it to train for longer.", now)
+        last_hooks = self._uncalled if reason < _SIGNALS else []
+        self.saver.awaits_hooks = bool(last_hooks)
         self._check_divergence()
         with contextlib.ExitStack() as until_saving:
             if run.lags:
@@ -320,8 +345,8 @@ class _Loop:
             with self.recalibration.applied(for_good=True):
                 until_saving.close()
                 self.saver.save_last(now)
-                if reason < _SIGNALS:
-                    self._call([hook for period, hook in self.hooks if period.last_step != now])
+                self._call(last_hooks)
+                self._settle_hooks()
 
     def _rescue(self) -> None:
         """Saves what a run has learned, as it fails. The other workers may be gone or elsewhere."""
@@ -367,6 +392,14 @@ class _Loop:
             with self.reporter.logs.summaries(self.run.global_step):
                 result = hook.function(self.run)
             self._asked_to_stop |= result is not None and bool(tf.convert_to_tensor(result))
+        self._uncalled = [hook for hook in self._uncalled if hook not in hooks]
+
+    def _settle_hooks(self) -> None:
+        """Notes that this step's hooks have ended, once what they logged is in the folder."""
+        self.saver.awaits_hooks = False
+        if self.saver.has_marked:
+            self.reporter.logs.send()
+            self.saver.clear_mark()
 
     def _report(self) -> None:
         self._read_losses()

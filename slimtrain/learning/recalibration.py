@@ -55,6 +55,7 @@ class Recalibration:
         groups: Reads the data from a global step on.
         is_repeatable: Whether `groups` can do so without disturbing the run. If not, the batches
             that were last trained on serve.
+        at_start: Whether statistics lag at step 0 too.
 
     Attributes:
         raw: While it is applied, the statistics that training left, by their names in a checkpoint.
@@ -67,14 +68,15 @@ class Recalibration:
         count: int | None,
         groups: Callable[[int], Iterator[Group]],
         is_repeatable: bool,
+        at_start: bool = True,
     ) -> None:
         self.raw: dict[str, tf.Tensor] = {}
         self._step, self._probe, self._count = step, probe, count
-        self._groups, self._is_repeatable = groups, is_repeatable
+        self._groups, self._is_repeatable, self._at_start = groups, is_repeatable, at_start
         self._recent: collections.deque[Group] = collections.deque()
 
     def is_needed(self, now: int) -> bool:
-        if self.raw or self._count == 0:
+        if self.raw or self._count == 0 or not (now or self._at_start):
             return False
         return any(lags(norm.decay, now) for norm in self._step.batch_norms)
 

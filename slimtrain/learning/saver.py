@@ -12,6 +12,7 @@ from slimtrain import checkpoints, files, locks
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
 from slimtrain.errors import UserError
+from slimtrain.learning import pending_hooks
 from slimtrain.learning.divergence import DivergedError
 from slimtrain.learning.recalibration import PENDING, Recalibration
 from slimtrain.variables import Variable, backing
@@ -20,7 +21,12 @@ Snapshot = dict[str, Any]
 
 
 class Saver:
-    """Saves a run's state, from any thread. With no `writer`, as on a worker, it saves nothing."""
+    """Saves a run's state, from any thread. With no `writer`, as on a worker, it saves nothing.
+
+    Attributes:
+        awaits_hooks: Whether hooks are still to be called at this step. A save then says so.
+        has_marked: Whether the folder says so now.
+    """
 
     def __init__(
         self,
@@ -32,6 +38,7 @@ class Saver:
         self._lock = threading.RLock()
         self._last_step: int | None = None
         self._last_time = time.monotonic()
+        self.awaits_hooks = self.has_marked = False
 
     def is_older_than(self, seconds: float) -> bool:
         """Whether the last save, or else the start, was so long ago."""
@@ -57,6 +64,11 @@ class Saver:
                 self.save_last(step, snapshot)
                 raise
         log.info("Saved %s.", path)
+
+    def clear_mark(self) -> None:
+        if self._writer:
+            pending_hooks.clear(self._writer.directory)
+        self.has_marked = False
 
     def hasty_snapshot(self, step: int) -> Snapshot:
         """Returns the state for a save that cannot wait for batch norm to be recalibrated."""
@@ -101,7 +113,12 @@ class Saver:
         with self._lock:
             assert self._writer
             self.check(wait=True)
-            path = self._writer.save(step, self._finite(step, snapshot))
+            snapshot = self._finite(step, snapshot)
+            if self.awaits_hooks:
+                locks.check_held(self._writer.directory)
+                pending_hooks.mark(self._writer.directory, step)
+                self.has_marked = True
+            path = self._writer.save(step, snapshot)
             self._last_step, self._last_time = step, time.monotonic()
             return path
 

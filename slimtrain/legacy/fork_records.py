@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from slimtrain import datasets, files
 from slimtrain.datasets import scan_cache, split_names
-from slimtrain.datasets.layouts import tfrecords
+from slimtrain.datasets.layouts import slim_records, tfrecords
 from slimtrain.datasets.readers.record_blocks import RECORD
 from slimtrain.datasets.readers.records import Records, Schema
 from slimtrain.errors import UserError
@@ -35,9 +35,9 @@ class DecodedRecords(Records):
         image = self._decoder.run(stored[RECORD])
         return {"image": tf.ensure_shape(image, [None, None, self.channels])}
 
-    def read_slowly(self, index: int, least_side: int | None = None) -> dict[str, np.ndarray]:
+    def pixels(self, index: int, least_side: int | None = None) -> np.ndarray:
         try:
-            return {"image": self.read(tf.constant(index, tf.int64))["image"].numpy()}
+            return self.read(tf.constant(index, tf.int64))["image"].numpy()
         except tf.errors.OpError as error:
             raise datasets.UnreadableError("the fork's decoder fails on it") from error
 
@@ -81,6 +81,7 @@ def open_split(fork: Fork, name: str, request: datasets.Request) -> datasets.Sou
         count,
         [names[label] for label in sorted(names)] if is_named else None,
         nominal_examples=dataset.num_samples,
+        is_official=name in slim_records.DATASETS,
         channels=reader.channels,
     )
 

@@ -42,7 +42,7 @@ def added(exportable: export.Exportable, task: "Task[Any]", averaged: bool) -> e
     }
     if images := weights and weights.images:
         # An export is passed on, and must not tell which images it learned from.
-        metadata["images"] = images.trained.fingerprint
+        metadata["images"] = images.digest
         files.make_directory(directory := _in_the_cache(metadata["images"]))
         images.write(directory)
     return dataclasses.replace(exportable, metadata=metadata)

@@ -15,13 +15,7 @@ from slimtrain.flags.train import Training
 from slimtrain.nets.registry import is_of_a_hub
 
 NAME = "run.yaml"
-FORMAT_VERSION = 2
-# Release 0.1.0 would pass over these, and read other labels or pixels, or it would hold other
-# images back. A record that sets none of them keeps its format, 1.
-_OF_VERSION_2 = (
-    *("label_column", "numbers_are_names", "mask_threshold", "value_range"),
-    *("validation_fraction", "folds", "image_width", "exact_jpeg"),
-)
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +79,7 @@ class RunFile:
 
     @property
     def content(self) -> dict[str, Any]:
-        version = FORMAT_VERSION if any(map(self.flags.get, _OF_VERSION_2)) else 1
-        head = {"format_version": version, "written_by": f"slimtrain {__version__}"}
+        head = {"format_version": FORMAT_VERSION, "written_by": f"slimtrain {__version__}"}
         return head | dataclasses.asdict(self)
 
 

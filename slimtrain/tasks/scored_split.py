@@ -8,10 +8,11 @@ import numpy as np
 
 from slimtrain import datasets, errors
 from slimtrain.console import log
-from slimtrain.datasets import split_names
-from slimtrain.datasets.contents import Images
+from slimtrain.datasets import group_names, split_names
+from slimtrain.datasets.image_set import ImageSet
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer
+from slimtrain.flags.data import Groups
 from slimtrain.flags.evaluate import Evaluation
 from slimtrain.tasks import run_file, splits
 from slimtrain.tasks.registry import Kind
@@ -38,7 +39,7 @@ class Choice:
         return self.dataset.split(name, default=default, targets=self.targets, **arguments)
 
     def examples(self, options: Evaluation) -> tuple[datasets.Source, np.ndarray]:
-        """Returns the examples to score, and for each whether the run trained on its image.
+        """Returns the examples to score, and for each whether it is one that was `seen`.
 
         Raises:
             UserError: So many were trained on that a score would mislead.
@@ -46,7 +47,7 @@ class Choice:
         source, trained = self.split(options), self._trained_images()
         if trained is None and self._is_held_back(options):
             source = self.split(self._as_in_training(options))
-        shared = trained.found_in(source.reader) if trained else np.zeros(source.num_examples, bool)
+        shared = seen(trained or ImageSet(), source, options)
         named = (options.dataset_split_name or "").lower()
         is_asked_for = named in ("train", "training", self._trained.dataset_split_name)
         if not shared.any() or (options.trained_images or is_asked_for) in ("score", True):
@@ -56,7 +57,9 @@ class Choice:
         if leaves_out and not shared.all():
             source = unseen(source, shared)
             return source, np.zeros(source.num_examples, bool)
-        if shared.mean() > MOST_SHARED:
+        if shared.mean() > MOST_SHARED and source.is_official:
+            log.warning("%s It is scored whole, as slim did.", _overlap(source, shared))
+        elif shared.mean() > MOST_SHARED:
             cure = "" if shared.all() else " --trained_images=leave_out scores the others."
             raise UserError(
                 f"{_overlap(source, shared)} Give --dataset_dir images that it has not seen.{cure} "
@@ -82,7 +85,7 @@ class Choice:
         roles = split_names.HELD_OUT[:1] if self.dataset.held_out_split else split_names.HELD_OUT
         return wanted in roles and not self.dataset.validation_split
 
-    def _trained_images(self) -> Images | None:
+    def _trained_images(self) -> ImageSet | None:
         """A run of 0.1.0 has no record of them, so they are read where it had them."""
         if images := self.weights.images:
             return images.trained
@@ -92,7 +95,7 @@ class Choice:
         is_here = trained.dataset_dir == run_file.anchored(self.dataset.path)
         try:
             data = self.dataset if is_here else splits.open_dataset(trained, self.kind.target_kind)
-            return Images.of(splits.for_training(data, trained).reader)
+            return ImageSet.of(splits.for_training(data, trained).reader)
         except UserError:
             return None
 
@@ -109,11 +112,23 @@ class Choice:
         return dataclasses.replace(options, **held)
 
 
+def seen(trained: ImageSet, source: datasets.Source, options: Groups) -> np.ndarray:
+    """Returns for each example whether its image, or a near-duplicate of it, was trained on."""
+    if not trained:
+        return np.zeros(source.num_examples, bool)
+    if options.group_by == group_names.NOTHING:
+        return trained.copies_in(source.reader)
+    return trained.near_duplicates_in(source)
+
+
 def unseen(source: datasets.Source, shared: np.ndarray) -> datasets.Source:
     """Returns the examples that are not `shared` with training, and logs how many are."""
     if not shared.any():
         return source
-    log.info("Leaving out %s that the run trained on.", errors.counted(shared.sum(), "image"))
+    log.info(
+        "Leaving out %s that the run trained on, as copies or near-duplicates.",
+        errors.counted(shared.sum(), "image"),
+    )
     description = f"the part of {source.description} that was not trained on"
     return source.subset(np.flatnonzero(~shared), description=description)
 
@@ -123,7 +138,8 @@ def for_validation(source: datasets.Source, shared: np.ndarray) -> datasets.Sour
     if shared.all():
         raise UserError(
             f"{_overlap(source, shared)} Validate on others, or leave validation out with "
-            "--eval_every_n_steps= (an empty value)."
+            "--eval_every_n_steps= (an empty value). If they only look alike, add "
+            "--group_by=nothing."
         )
     return unseen(source, shared)
 
@@ -131,8 +147,9 @@ def for_validation(source: datasets.Source, shared: np.ndarray) -> datasets.Sour
 def _overlap(source: datasets.Source, shared: np.ndarray) -> str:
     return (
         f"the weights were trained on {shared.sum():,} of the "
-        f"{errors.counted(len(shared), 'image')} in {source.description}, such as "
-        f"{source.name_of(int(shared.argmax()))}, so a score on them would mislead."
+        f"{errors.counted(len(shared), 'image')} in {source.description}, or on near-duplicates "
+        f"of them, such as {source.name_of(int(shared.argmax()))}, so a score on them would "
+        "mislead."
     )
 
 

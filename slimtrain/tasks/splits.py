@@ -54,6 +54,7 @@ def for_training(
     source = dataset.split(
         options.dataset_split_name,
         held_back=images.held_back if images else None,
+        trained=images.trained if images else None,
         fold=_fold(options),
         **options.having("labels_offset", "validation_fraction"),
     )
@@ -62,6 +63,14 @@ def for_training(
         return source
     grown = list(dict.fromkeys([*known, *names]))
     return views.by_name(source, grown) if len(grown) == len(names) else source
+
+
+def held_back(dataset: datasets.Dataset, options: Training) -> datasets.Source | None:
+    """Returns the part of the training split that a run keeps from training, if any."""
+    fraction, fold = options.validation_fraction, _fold(options)
+    if not (fraction or fold):
+        return None
+    return dataset.split("validation", validation_fraction=fraction, fold=fold)
 
 
 def _fold(options: Training) -> tuple[int, int] | None:

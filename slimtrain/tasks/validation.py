@@ -16,8 +16,7 @@ from slimtrain import checkpoints, datasets, errors, files, learning
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.layers.fake_quant import quantization_ranges
-from slimtrain.learning.recalibration import statistics_lag
-from slimtrain.tasks import fitted_file, scored_split, splits
+from slimtrain.tasks import coverage, fitted_file, scored_split, splits
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.run_images import RunImages
 from slimtrain.tasks.scores import Scores, describe
@@ -58,15 +57,15 @@ class Best:
         return scores[key]
 
     def keep(self, run: learning.Run, record: RunFile, images: RunImages, scores: Scores) -> None:
-        won_by_averages = bool(run.step.moving_averages)
+        record = dataclasses.replace(record, won_by_averages=bool(run.step.moving_averages))
         with checkpoints.CheckpointWriter(self.directory, max_to_keep=1) as writer:
-            dataclasses.replace(record, won_by_averages=won_by_averages).write(self.directory)
-            images.write(self.directory)
-            fitted_file.write(self.directory, run.global_step, won_by_averages, scores.fitted)
+            self._describe(run.global_step, record, images, scores)
             run.save(writer)
         write_metrics(self.directory, {"global_step": run.global_step, **scores})
 
-    def score_again(self, model: keras.Model, score: Scorer) -> None:
+    def score_again(
+        self, model: keras.Model, score: Scorer, record: RunFile, images: RunImages
+    ) -> None:
         """Records what the checkpoint scores now: the data or the flags may have changed."""
         path = checkpoints.latest_checkpoint(self.directory)
         if not path:
@@ -81,13 +80,15 @@ class Best:
         own = [(backing(v), backing(v).read_value()) for v in wanted.values()]
         try:
             checkpoints.assign_from_checkpoint(weights.checkpoint, wanted)
-            scores = {"global_step": weights.checkpoint.global_step, **score()}
+            scores = Scores.of(score())
         finally:
             for variable, value in own:
                 variable.assign(value)
-        if scores != self.scores():
-            log.info("The best so far, of step %d, now has %s.", *_step_and_rest(scores))
-            write_metrics(self.directory, scores)
+        step = weights.checkpoint.global_step or 0
+        self._describe(step, weights.run or record, images, scores)
+        if (metrics := {"global_step": step, **scores}) != self.scores():
+            log.info("The best so far, of step %d, now has %s.", step, describe(scores))
+            write_metrics(self.directory, metrics)
         return None
 
     def set_aside(self, reason: str) -> None:
@@ -99,9 +100,25 @@ class Best:
                 tf.io.gfile.rename(self.directory, free)
             log.info("%s %s, and is now %s.", self.directory, reason, free)
 
+    def _describe(self, step: int, record: RunFile, images: RunImages, scores: Scores) -> None:
+        record.write(self.directory)
+        images.write(self.directory)
+        fitted_file.write(self.directory, step, bool(record.won_by_averages), scores.fitted)
 
-def _step_and_rest(scores: Mapping[str, Any]) -> tuple[int, str]:
-    return scores["global_step"], describe({k: x for k, x in scores.items() if k != "global_step"})
+
+def reason_to_stop(task: Task[Any], step: int) -> str | None:
+    """Returns why a run's patience has run out by a step, if it has."""
+    options, best = task.options, Best(task.options.train_dir)
+    patience, period = options.early_stopping_patience, options.eval_every_n_steps
+    if not patience or not period or (best_step := best.value("global_step")) is None:
+        return None
+    if step // period - best_step // period < patience:
+        return None
+    name = task.metric_named(options.best_metric).name
+    return (
+        f"{name} has not beaten its {best.value(name):.4f} of step {best_step:.0f} in "
+        f"{errors.counted(patience, 'validation')}. That checkpoint is in {best.directory}"
+    )
 
 
 class Validation:
@@ -109,6 +126,7 @@ class Validation:
 
     The checkpoint with the best `metric` so far is kept in `<train_dir>/best`. Its step is all
     that early stopping needs to remember, so a resumed run stops where an unbroken one would.
+    Examples that lack much of what the model learns choose nothing: `best` is then the latest.
 
     Args:
         task: What is trained.
@@ -148,8 +166,11 @@ class Validation:
         config, source = self._config, self._source
         config.check_same({"the validation data": source.fingerprint}, "Give them the same data.")
         # Only the chief reads the images to know them.
-        own = {"shared": self._images().trained.found_in(source.reader)} if config.is_chief else {}
+        own = {}
+        if config.is_chief:
+            own["shared"] = scored_split.seen(self._images().trained, source, self._options)
         source = scored_split.for_validation(source, config.exchange_arrays(own)[0]["shared"])
+        coverage.check_validation(self._task, source)
         return splits.as_read(source, self._options, again=True)
 
     def _on_the_chief(self) -> Scorer:
@@ -177,49 +198,22 @@ class Validation:
                 self._options.train_dir, run.global_step, bool(averages), scores.fitted
             )
             if not self._has_compared:
-                self._best.score_again(self._task.model, self._on_the_chief())
+                again = self._task.model, self._on_the_chief(), self._record, self._images()
+                self._best.score_again(*again)
                 self._has_compared = True
-            is_best = metric.beats(scores[metric.name], self._best.value(metric.name))
+            chooses = coverage.is_enough(self._task, self._unseen)
+            is_best = chooses and metric.beats(scores[metric.name], self._best.value(metric.name))
             log.info(
-                "Validation at step %d%s: %s%s",
+                "Validation at step %d%s%s: %s%s",
                 run.global_step,
+                "" if chooses else ", of some classes only",
                 ", of the moving averages" if averages else "",
                 describe(scores.shown),
                 ", the best so far." if is_best else ".",
             )
-            if is_best:
+            if is_best or not chooses:
                 self._best.keep(run, self._record, self._images(), scores)
         is_last = run.global_step == self._options.max_number_of_steps
-        if reason := not is_last and self._reason_to_stop(run.global_step):
+        if reason := not is_last and reason_to_stop(self._task, run.global_step):
             log.info("Stopping early at step %d: %s.", run.global_step, reason)
         return bool(reason)
-
-    def has_stopped(self, checkpoint: checkpoints.Checkpoint, step: learning.TrainStep) -> bool:
-        """Whether the run of a checkpoint has stopped early already. If so, it says why."""
-        if not self._options.early_stopping_patience:
-            return False
-        decay = max((norm.decay for norm in step.batch_norms), default=0.0)
-        # A run that was killed as it stopped goes on to its next validation, and ends properly.
-        if self._options.recalibrate_batch_norm and statistics_lag(checkpoint, decay):
-            return False
-        if reason := step.config.exchange(self._reason_to_stop(checkpoint.global_step or 0))[0]:
-            log.info(
-                "Nothing to do: this run stopped early, since %s. To go on, raise "
-                "--early_stopping_patience, or unset it with an empty value.",
-                reason,
-            )
-        return bool(reason)
-
-    def _reason_to_stop(self, step: int) -> str | None:
-        """Returns why the patience has run out by a step, if it has."""
-        patience, period = self._options.early_stopping_patience, self._options.eval_every_n_steps
-        if not patience or not period or (best := self._best.value("global_step")) is None:
-            return None
-        if step // period - best // period < patience:
-            return None
-        name = self._metric.name
-        return (
-            f"{name} has not beaten its {self._best.value(name):.4f} of step {best:.0f} in "
-            f"{errors.counted(patience, 'validation')}. That checkpoint is in "
-            f"{self._best.directory}"
-        )

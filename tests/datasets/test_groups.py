@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from slimtrain import check_data, datasets, limits
-from slimtrain.datasets.contents import Images
+from slimtrain import check_data, datasets
+from slimtrain.datasets.image_set import ImageSet
 from slimtrain.errors import UserError
 from tests.datasets import support
 from tests.datasets.support import encode, write_files, write_lines
@@ -59,17 +59,6 @@ def test_twins_are_held_back_together(tmp_path, kind):
     assert rest & held
 
 
-@pytest.mark.parametrize(
-    ("kind", "limit", "count"),
-    [("copies", "NEAR_COPIES", 24), ("frames", "NEAR_COPIES", 72), ("copies", "COPIES", 72)],
-)
-def test_the_log_says_what_is_not_sought(tmp_path, monkeypatch, said, kind, limit, count):
-    monkeypatch.setattr(limits, limit, 10)
-    dataset = datasets.open_dataset(write_twins(tmp_path, kind))
-    assert len(set(dataset.groups(dataset.split()))) == count
-    assert "copies among more than 10 images" in said.text
-
-
 def test_images_from_a_fixed_camera_can_still_be_divided(tmp_path):
     views = {f"{'ab'[n % 2]}/{n}.png": encode(scene(0, 60 + n)) for n in range(20)}
     rest, held = sides(datasets.open_dataset(write_files(tmp_path, views)), validation_fraction=0.2)
@@ -79,7 +68,7 @@ def test_images_from_a_fixed_camera_can_still_be_divided(tmp_path):
 def test_a_run_keeps_its_images_and_trains_on_no_new_twin_of_them(tmp_path):
     write_twins(tmp_path, "frames")
     rest, held = sides(datasets.open_dataset(tmp_path), validation_fraction=0.25)
-    before, new = Images.of(held.reader), min(numbers(held)) // VIEWS
+    before, new = ImageSet.of(held.reader), min(numbers(held)) // VIEWS
     write_files(tmp_path, {"a/1000.png": encode(scene(new)), "a/1001.png": encode(scene(99))})
     later = sides(datasets.open_dataset(tmp_path), validation_fraction=0.25, held_back=before)
     assert list(map(numbers, later)) == [numbers(rest) | {1001}, numbers(held)]

@@ -9,6 +9,7 @@ import pytest
 from slimtrain import datasets
 from slimtrain.errors import UserError
 from tests.datasets.support import (
+    encode,
     mask,
     plain,
     read_all,
@@ -19,9 +20,13 @@ from tests.datasets.support import (
 )
 
 
+def noise(name):
+    return np.random.default_rng(list(name.encode())).integers(256, size=(8, 8, 3), dtype=np.uint8)
+
+
 def photos(root, **counts):
     names = [f"{name}/img_{n}.png" for name, count in counts.items() for n in range(count)]
-    return write_files(root, {name: plain(0) + name.encode() for name in names})
+    return write_files(root, {name: encode(noise(name)) for name in names})
 
 
 def sides(folder, fraction=0.2):

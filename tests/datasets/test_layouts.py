@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slimtrain import datasets
-from slimtrain.datasets import plausibility
+from slimtrain.datasets import fingerprints, plausibility
 from slimtrain.errors import UserError
 from tests.datasets.support import (
     example,
@@ -237,8 +237,9 @@ def test_every_layout_gives_back_the_same_examples(name, tmp_path_factory, names
     assert len(dataset.splits) == 2 and sources[0].class_names == sources[1].class_names
     for source, rows in zip(sources, written.values(), strict=True):
         assert shown(source) == sorted((shade, names[label]) for shade, label in rows)
-        encoded = map(source.reader.encoded, range(source.num_examples))
-        assert source.reader.sizes().tolist() == list(map(len, encoded))
+        images = [source.read_slowly(index)["image"] for index in range(source.num_examples)]
+        expected = fingerprints.scan(images.__getitem__, len(images))
+        assert fingerprints.read(source.reader).tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(

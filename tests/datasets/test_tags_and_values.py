@@ -138,7 +138,10 @@ def test_labels_of_another_kind_are_refused(table, kind, header, cells, message)
 
 
 def test_a_trained_models_tags_and_values_are_matched_by_name(table):
-    tagged, model = table(Tags, *WRITINGS["0 and 1"]), Tags(4, ["Train", "van", "car", "bus"])
+    model = Tags(4, ["Train", "van", "car", "bus"])
+    with pytest.raises(UserError, match=r"the model tells 'van'.* Add that column"):
+        table(Tags, *WRITINGS["0 and 1"]).split(targets=model)
+    tagged = table(Tags, *WRITINGS["without quotes"])
     source = tagged.split(targets=model)
     assert source.labels.tolist() == [[train, 0, car, bus] for bus, car, train in TICKS]
     model.check_scorable(source)

@@ -72,6 +72,21 @@ def test_a_signals_save_does_not_wait_for_a_validation(tmp_path):
     assert saved(tmp_path)["w"] == -3
 
 
+@pytest.mark.parametrize("broken", [2, 3])
+def test_a_hook_that_broke_off_is_called_when_the_run_resumes(broken, tmp_path):
+    calls = []
+
+    def train(hook):
+        learning.train(counter(), ONES, tmp_path, number_of_steps=3, hooks=[learning.Hook(hook, 2)])
+
+    with pytest.raises(ZeroDivisionError):
+        train(lambda run: calls.append(run.global_step + 0 // (run.global_step - broken)))
+    assert steps_saved(tmp_path) == [broken]
+    for _ in range(2):
+        train(lambda run: calls.append(run.global_step))
+    assert calls == [2, 3]
+
+
 def steps_and_fails(step, batches, global_step):
     step(1.0), step(1.0)
     return 1 / 0

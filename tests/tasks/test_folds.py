@@ -34,6 +34,7 @@ def test_each_image_validates_once_and_the_last_scores_are_averaged(
     ("flags", "said"),
     [
         ({"fold": 1}, "Give --folds"),
+        ({"folds": 100_000_000}, "at most 1000"),
         ({"folds": 2, "fold": 3}, "no fold 3 of 2"),
         ({"folds": 2, "validation_fraction": 0.2}, "each fold validates in turn"),
         ({"folds": 2, "max_number_of_steps": None}, "Add --num_epochs"),

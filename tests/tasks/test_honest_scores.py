@@ -12,7 +12,7 @@ from PIL import Image
 from examples import make_shapes
 from slimtrain import datasets, eval_image_classifier, learning, nets, optimizers, tasks
 from slimtrain.datasets import views
-from slimtrain.datasets.contents import Images
+from slimtrain.datasets.image_set import ImageSet
 from slimtrain.errors import UserError
 from slimtrain.tasks.verbs import evaluate as evaluation
 from tests import tiny
@@ -111,7 +111,7 @@ def test_an_image_is_known_by_its_content(suffix, tmp_path):
     Image.fromarray(pixels).save(retouched := tmp_path / f"retouched.{suffix}")
     copy = shutil.copy(first, tmp_path / "copy")
     others = datasets.ImageFiles([retouched, copy, tmp_path / "absent"])
-    assert Images.of(datasets.ImageFiles([first])).found_in(others).tolist() == [False, True, False]
+    assert ImageSet.of(datasets.ImageFiles([first])).copies_in(others).tolist() == [0, 1, 0]
 
 
 def rename_all(folder):
@@ -267,7 +267,7 @@ def test_a_record_as_config_leaves_the_preset_to_choose_again(tiny_run, photos, 
 def test_rerunning_a_finished_job_changes_nothing(data, train, tmp_path):
     train(data)
     before = recorded(tmp_path / "run"), logged(tmp_path / "run")
-    train(data, learning_rate=5)
+    train(data, save_interval_secs=5)
     assert (recorded(tmp_path / "run"), logged(tmp_path / "run")) == before
     with pytest.raises(UserError, match="began without --preset"):
         train(data, preset="finetune", max_number_of_steps=3)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import keras
 import numpy as np
@@ -117,3 +118,54 @@ def test_flags_for_classes_are_refused(flags, runs, tmp_path):
         tasks.train("classification", **flags["tags"], class_weights="balanced", train_dir=tmp_path)
     with pytest.raises(UserError, match="--reject has no effect on values"):
         tasks.load(checkpoint_path=runs / "values", reject=0.1)
+
+
+def with_prices(data, folder, price):
+    """Copies the data, with each price changed by a function."""
+    for path in shutil.copytree(data, folder).glob("*.csv"):
+        header, *rows = (line.rpartition(",") for line in path.read_text().splitlines())
+        path.write_text(
+            "\n".join(["".join(header), *(f"{a},{price(float(x))}" for a, _, x in rows)])
+        )
+    return folder
+
+
+def price_of(weights, image):
+    return float(tasks.predict(checkpoint_path=weights, images=image)[0].values["price"])
+
+
+@pytest.mark.parametrize("start", ["kept", "fitted", "afresh"])
+def test_a_head_that_is_kept_keeps_its_scale(start, flags, runs, data, tmp_path):
+    dearer, image = (
+        with_prices(data, tmp_path / "data", lambda x: 3 * x),
+        data / "images/train0.png",
+    )
+    how = {"fitted": {"fit_head": True}, "afresh": {"checkpoint_exclude_scopes": "Tiny/Logits"}}
+    own = {"dataset_dir": dearer, "checkpoint_path": runs / "values", "max_number_of_steps": 0}
+    own |= {"recalibrate_batch_norm": False, "train_dir": tmp_path / "run"}
+    run = tasks.train("classification", **flags["values"] | own | how.get(start, {}))
+    before = price_of(runs / "values", image)
+    if start == "afresh":
+        assert run.options.value_mean[0] == pytest.approx(3 * 425_000, rel=0.1)
+    else:
+        expected = pytest.approx(3 * before, rel=0.05) if start == "fitted" else before
+        assert price_of(run.checkpoint, image) == expected
+
+
+def test_values_far_from_0_keep_their_digits(flags, runs, data, tmp_path):
+    def as_time(price):
+        return 1_700_000_000 + (price - 300_000) / 4000
+
+    times, image = with_prices(data, tmp_path / "data", as_time), data / "images/train0.png"
+    run = tasks.train(
+        "classification", **flags["values"] | {"dataset_dir": times}, train_dir=tmp_path
+    )
+    usual = json.loads((runs / "values/best/metrics.json").read_text())
+    assert run.best_scores["MAE"] == pytest.approx(usual["MAE"] / 4000, rel=0.01)
+    tasks.export(checkpoint_path=run.best, format="tflite", output_file=tmp_path / "m.tflite")
+    expected = pytest.approx(as_time(price_of(runs / "values/best", image)), abs=0.05, rel=0)
+    for weights in (run.best, tmp_path / "m.tflite"):
+        (answer,) = tasks.predict(checkpoint_path=weights, images=image)
+        assert answer.values["price"] == expected and float(str(answer).split()[-1]) == expected
+    metrics, truth, said = evaluated(run.best, times, tmp_path / "scores")
+    assert metrics["MAE"] == pytest.approx(np.abs(truth - said).mean())

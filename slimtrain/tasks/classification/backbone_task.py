@@ -229,8 +229,12 @@ class BackboneTask(Task[ClassifierTraining]):
         if self._head and self._features.replace_images:
             return self._features.training_input(**arguments)
         mix = augmentation.of_batch(self.options, self.targets.count, arguments["batch_size"])
-        readers = self.options.num_readers
-        return super().training_input(source, num_readers=readers, batch_transform=mix, **arguments)
+        arguments |= {"num_readers": self.options.num_readers, "batch_transform": mix}
+        return super().training_input(self.as_learned(source), **arguments)
+
+    def as_learned(self, source: datasets.Source) -> datasets.Source:
+        """Returns the examples with the labels that `loss_of` takes."""
+        return source
 
     @property
     def head_scopes(self) -> Sequence[str]:

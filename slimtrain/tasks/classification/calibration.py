@@ -1,7 +1,8 @@
 """How a classifier turns logits into an answer: a temperature, a threshold, and "unknown".
 
 Validation fits them under `--calibrate`. The other verbs put them on top of the net as a layer, so
-that predictions and every format of export have them alike.
+that predictions and every format of export have them alike. The images that fitted them are scored
+by cross-validation, since a fit would flatter them.
 """
 
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ from slimtrain.tasks.classification.head import Head, pooled
 CENTRES = 64
 CUT = "head_input"
 _TEMPERATURES = 0.05, 20.0
+_FOLDS = 5
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -87,10 +89,7 @@ def fit(measured: Arrays, training: Rows | None, is_balanced: bool) -> dict[str,
     logits, labels = measured["logits"], measured["label"]
     if not np.isfinite(logits).all():
         return {"temperature": np.array(1.0)}
-    fitted = {"temperature": np.array(temperature(logits, labels))}
-    if logits.shape[1] == 2:
-        chances = tf.nn.softmax(logits / fitted["temperature"]).numpy()[:, 1]
-        fitted["threshold"] = np.array(threshold(chances, labels, is_balanced))
+    fitted = _of_logits(logits, labels, is_balanced)
     if training:
         known = centres(pooled(training.cuts).numpy(), training.labels)
         fitted |= {
@@ -100,12 +99,49 @@ def fit(measured: Arrays, training: Rows | None, is_balanced: bool) -> dict[str,
     return fitted
 
 
-def judged(measured: Arrays, fitted: Mapping[str, np.ndarray]) -> Arrays:
-    """Judges a validation's logits as an evaluation will, once they have what was `fitted`."""
-    logits = tf.constant(measured["logits"])
-    outputs = Verdict(**settings(fitted, None, None), dtype="float32")([logits, logits])
-    found = judge(outputs["logits"], tf.constant(measured["label"]), outputs.get("label"))
-    return {name: values.numpy() for name, values in found.items()}
+def judged(
+    measured: Arrays, verdict: Mapping[str, Any], has_fitted: np.ndarray, is_balanced: bool | None
+) -> Arrays:
+    """Judges the net's own `logits` under a temperature and a threshold.
+
+    Args:
+        measured: Those, and each `label`.
+        verdict: What `settings` gave.
+        has_fitted: For each example, whether it is of those that were fitted to. Each of them is
+            judged under what the other folds of them give, and keeps the model's probability.
+        is_balanced: How the threshold was fitted, or None if it was not.
+    """
+    logits, labels = measured["logits"], measured["label"]
+    found, rows = _judged(logits, labels, verdict), np.flatnonzero(has_fitted)
+    found["confidence"] = found["probability"].copy()
+    folds = np.argsort(np.argsort(labels[rows], kind="stable")) % _FOLDS
+    for fold in np.unique(folds) if len(rows) > 1 and np.isfinite(logits).all() else ():
+        own, others = rows[folds == fold], rows[folds != fold]
+        fitted = settings(_of_logits(logits[others], labels[others], is_balanced), None, None)
+        again = _judged(logits[own], labels[own], {**verdict, **fitted})
+        found["confidence"][own] = again["probability"]
+        found["loss"][own], found["prediction"][own] = again["loss"], again["prediction"]
+    chances = tf.nn.softmax(logits / verdict.get("temperature", 1.0)).numpy()
+    return found | {"probability": chances[np.arange(len(labels)), found["prediction"]]}
+
+
+def _of_logits(
+    logits: np.ndarray, labels: np.ndarray, is_balanced: bool | None
+) -> dict[str, np.ndarray]:
+    fitted = {"temperature": np.array(temperature(logits, labels))}
+    if logits.shape[1] == 2 and is_balanced is not None:
+        chances = tf.nn.softmax(logits / fitted["temperature"]).numpy()[:, 1]
+        fitted["threshold"] = np.array(threshold(chances, labels, is_balanced))
+        fitted["is_balanced"] = np.array(is_balanced)
+    return fitted
+
+
+def _judged(logits: np.ndarray, labels: np.ndarray, verdict: Mapping[str, Any]) -> Arrays:
+    """In place of "unknown", the answer is what the model would have said."""
+    layer = Verdict(verdict.get("temperature", 1.0), verdict.get("threshold"), dtype="float32")
+    outputs = layer([tf.constant(logits)] * 2)
+    found = judge(outputs["logits"], tf.constant(labels), outputs.get("label"))
+    return {name: np.array(values) for name, values in found.items()}
 
 
 def settings(

@@ -9,7 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import checkpoints, datasets, export, losses
+from slimtrain import checkpoints, datasets, errors, export, losses
+from slimtrain.console import log
+from slimtrain.datasets import fingerprints
 from slimtrain.errors import UserError
 from slimtrain.evaluation.class_scores import judge
 from slimtrain.evaluation.one_pass import Arrays
@@ -18,7 +20,7 @@ from slimtrain.flags.classification import ClassifierExport, ClassifierTraining
 from slimtrain.flags.export import Export
 from slimtrain.layers.verdict import familiarity
 from slimtrain.report.class_page import Extras
-from slimtrain.tasks import class_weights
+from slimtrain.tasks import class_weights, coverage
 from slimtrain.tasks.answers import Explained
 from slimtrain.tasks.class_task import ClassScores, ClassTask
 from slimtrain.tasks.classification import calibration, node_names
@@ -99,15 +101,22 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
             more = {"familiarity": familiarity(cut, self._fitted["centres"])}
         else:
             outputs, more = self.outputs(batch["image"]), {}
+        if len(self._calibration_images):
+            more["logits"] = outputs["logits"]
         return judge(outputs["logits"], batch["label"], _said(outputs)) | more
 
     def scores(self, measured: Arrays, source: datasets.Source) -> Scores:
         fitted: dict[str, np.ndarray] = {}
         if self.is_training and self.options.calibrate:
-            rows = self._features.current() if self._head else None
             is_balanced = self.metric_named(self.options.best_metric) != self.metric
-            fitted = calibration.fit(measured, rows, is_balanced)
-            measured = measured | calibration.judged(measured, fitted)
+            if coverage.is_enough(self, source):
+                rows = self._features.current() if self._head else None
+                fitted = calibration.fit(measured, rows, is_balanced)
+            has_fitted = np.full(len(measured["label"]), bool(fitted))
+            verdict = calibration.settings(fitted, None, None)
+            measured = measured | calibration.judged(measured, verdict, has_fitted, is_balanced)
+        elif len(self._calibration_images):
+            measured = self._cross_validated(measured, source)
         scores = super().scores(measured, source)
         assert isinstance(scores, ClassScores)
         scores.fitted = fitted
@@ -132,7 +141,8 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         usual, root = super().exportable(options), self._root
         scope = self.backbone.scope if root is None else root
         changes: dict[str, Any] = {"node_names": node_names.of(self.backbone.name, scope)}
-        changes["metadata"] = {**usual.metadata, "fitted": self._verdict}
+        how = {} if self._is_balanced is None else {"is_balanced": self._is_balanced}
+        changes["metadata"] = {**usual.metadata, "fitted": self._verdict | how}
         if options.is_video_model:
             changes["more_signatures"] = {}
         if options.is_training:
@@ -146,6 +156,31 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         if self.is_training or not self.weights or options.end_point or options.quantize:
             return {}
         return self.weights.fitted(bool(options.moving_average_decay))
+
+    @property
+    def _is_balanced(self) -> bool | None:
+        """How the threshold was fitted, or None if it is the user's or there is none."""
+        is_fitted = self.options.threshold is None and "is_balanced" in self._fitted
+        return bool(self._fitted["is_balanced"]) if is_fitted else None
+
+    @functools.cached_property
+    def _calibration_images(self) -> np.ndarray:
+        """The digests of the images that the temperature was fitted to, where those are known."""
+        images = self.weights.images if self.weights and "temperature" in self._fitted else None
+        rows = images.validation if images else None
+        return np.empty(0) if rows is None else rows["image"]
+
+    def _cross_validated(self, measured: Arrays, source: datasets.Source) -> Arrays:
+        digests = fingerprints.read(source.reader)["digest"][measured["index"]]
+        if (has_fitted := np.isin(digests, self._calibration_images)).any():
+            log.info(
+                "The model was calibrated on %s here, so each is scored as the others would have "
+                "calibrated it.",
+                errors.counted(has_fitted.sum(), "image"),
+            )
+        own = measured | {"logits": measured["logits"] * self._verdict["temperature"]}
+        others = {name: x for name, x in measured.items() if name != "logits"}
+        return others | calibration.judged(own, self._verdict, has_fitted, self._is_balanced)
 
     @functools.cached_property
     def _verdict(self) -> dict[str, Any]:

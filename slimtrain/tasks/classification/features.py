@@ -72,7 +72,8 @@ class Features:
 
         def batches(context: InputContext) -> tf.data.Dataset:
             rows = self.all()
-            source = dataclasses.replace(rows.source, reader=_Cuts(rows.cuts))
+            source = self._task.as_learned(rows.source)
+            source = dataclasses.replace(source, reader=_Cuts(rows.cuts))
             return datasets.training_input(source, lambda x, seed: x, **arguments)(context)
 
         return batches

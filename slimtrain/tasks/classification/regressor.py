@@ -1,9 +1,12 @@
 """`--targets=values`: one or more measurements for each image.
 
-The net learns them standardised. Outside training, a last layer gives them the data's units.
+The net learns them standardised. Outside training, a last layer gives them the data's units, in
+float32. Values such as times, which lie close together and far from 0, get a second output.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import dataclasses
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -11,11 +14,13 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import datasets, errors, layers
+from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.evaluation import Mean
 from slimtrain.evaluation.one_pass import Arrays
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.classification import ClassifierTraining
+from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.tasks.answers import Answer
 from slimtrain.tasks.classification.backbone_task import BackboneTask
 from slimtrain.tasks.classification.features import Rows
@@ -25,6 +30,9 @@ from slimtrain.tasks.scores import Metric
 from slimtrain.tasks.task import Setting, Tensors
 
 _SCALE = ("value_mean", "value_std")
+STANDARDIZED = "standardized"
+# With a mean of so many standard deviations, float32 is too coarse for the values.
+_FAR = 1000
 
 
 class Measured(Answer):
@@ -55,6 +63,14 @@ class Regressor(BackboneTask):
         *("calibrate", "threshold", "reject", "explain", "quantize"),
     )
 
+    def __init__(self, options: ClassifierTraining, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(options, *arguments, **keywords)
+        means, stds = options.value_mean or (), options.value_std or ()
+        ratio = max((abs(mean) / std for mean, std in zip(means, stds, strict=False)), default=0)
+        self._scale, self._is_far = (np.array(means), np.array(stds)), ratio > _FAR
+        if self._is_far and isinstance(self.targets, datasets.Values):
+            self.targets = dataclasses.replace(self.targets, digits=4 + math.ceil(np.log10(ratio)))
+
     @classmethod
     def inherited_flags(cls) -> Collection[str]:
         return [*super().inherited_flags(), *_SCALE]
@@ -64,7 +80,9 @@ class Regressor(BackboneTask):
         # A crop or a mirror changes a size, a count or an angle.
         draft.offer(Layer.DATA, {"augmentation": "none"})
         super().from_data(draft, setting)
-        labels = np.asarray(setting.source(draft.options).labels, float)
+        source = setting.source(draft.options)
+        cls._offer_scale_of_the_head(draft, setting, source)
+        labels = np.asarray(source.labels, float)
         scale = labels.mean(0), np.where(labels.std(0), labels.std(0), 1)
         draft.offer(Layer.DATA, {k: x.tolist() for k, x in zip(_SCALE, scale, strict=True)})
         options, count = draft.options, labels.shape[1]
@@ -77,6 +95,24 @@ class Regressor(BackboneTask):
         if count > 1 and options.eval_every_n_steps:
             draft.offer(Layer.DATA, {"best_metric": "r2"})
 
+    @classmethod
+    def _offer_scale_of_the_head(
+        cls, draft: Draft[ClassifierTraining], setting: Setting, source: datasets.Source
+    ) -> None:
+        """A head that comes from another run answers in the scale of that run."""
+        options, weights = draft.options, setting.weights
+        if not weights or weights.is_resumed or options.fit_head:
+            return
+        if not (run := weights.run) or (run.task, run.num_classes) != (
+            cls.name,
+            source.num_classes,
+        ):
+            return
+        task = cls(options, cls.target_kind.of(source), weights)
+        if not any(head.startswith(task.fresh_scopes) for head in task.heads()):
+            log.info("The head is kept, with its scale. --fit_head fits it to the new values.")
+            draft.offer(Layer.CHECKPOINT, run.values_of(cls.flags, _SCALE))
+
     def build(self) -> keras.Model:
         model = super().build()
         if self.is_training or self.options.end_point:
@@ -84,35 +120,50 @@ class Regressor(BackboneTask):
         logits, end_points = model.output
         mean, std = (x.tolist() for x in self._scale)
         values = keras.layers.Rescaling(std, mean, dtype="float32")(logits)
-        return layers.Net(model.input, (values, end_points), name=model.name)
+        return layers.Net(
+            model.input, (values, end_points | {STANDARDIZED: logits}), name=model.name
+        )
+
+    def as_learned(self, source: datasets.Source) -> datasets.Source:
+        assert isinstance(source, datasets.ValueSource)
+        return source.standardized(*self._scale)
 
     def loss_of(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        mean, std = self._scale
-        return tf.reduce_mean(tf.square(tf.cast(logits, tf.float32) - (labels - mean) / std)) / 2
+        return tf.reduce_mean(tf.square(tf.cast(logits, tf.float32) - labels)) / 2
 
     def fit_head(self, head: Head, rows: Rows, kept: int) -> None:
         """Ridge regression, under the penalty that best tells each image from the others."""
         from sklearn.linear_model import RidgeCV  # It takes a second to load.
 
-        features, (mean, std) = pooled(rows.cuts).numpy().astype(float), self._scale
+        features = pooled(rows.cuts).numpy().astype(float)
         penalties = np.logspace(-2, 5, 15) * (features.var(0).mean() or 1)
-        ridge = RidgeCV(penalties).fit(features, (rows.labels - mean) / std)
+        ridge = RidgeCV(penalties).fit(features, self.as_learned(rows.source).labels)
         head.assign(ridge.coef_.T, ridge.intercept_)
 
     def outputs_of(self, logits: tf.Tensor, end_points: Tensors) -> Tensors:
-        mean, std = self._scale
-        return {"values": logits * std + mean if self.is_training else logits}
+        mean, std = (x.astype(np.float32) for x in self._scale)
+        outputs = {"values": logits * std + mean if self.is_training else logits}
+        if self._is_far:
+            outputs[STANDARDIZED] = tf.cast(end_points.get(STANDARDIZED, logits), tf.float32)
+        return outputs
+
+    def predictions(
+        self, source: datasets.Source, config: DeploymentConfig | None
+    ) -> Iterator[tuple[int, Arrays]]:
+        for index, outputs in super().predictions(source, config):
+            yield index, outputs if self.options.end_point else {"values": self._values(outputs)}
 
     def measure(self, batch: datasets.Example) -> Tensors:
-        said, labels = self.outputs(batch["image"])["values"], batch["label"]
-        loss = tf.reduce_mean(tf.square((said - labels) / self._scale[1]), -1) / 2
-        return {"label": labels, "said": said, "loss": loss}
+        return self.outputs(batch["image"])
 
     def scores(self, measured: Arrays, source: datasets.Source) -> ColumnScores:
         """R2 is 0 for a value that is the same for all the images."""
+        assert isinstance(source, datasets.ValueSource)
+        said, truth = self._values(measured), source.labels[measured["index"]]
+        misses, spread = said - truth, truth.var(0)
+        losses = np.mean((misses / self._scale[1]) ** 2, -1) / 2
+        measured = {"index": measured["index"], "label": truth, "said": said, "loss": losses}
         ColumnScores.check(measured)
-        truth = measured["label"].astype(float)
-        misses, spread = measured["said"] - truth, truth.var(0)
         squares = np.mean(misses**2, 0)
         explained = 1 - np.divide(squares, spread, np.ones_like(spread), where=spread > 0)
         columns = {"MAE": np.abs(misses).mean(0), "RMSE": np.sqrt(squares), "R2": explained}
@@ -128,6 +179,7 @@ class Regressor(BackboneTask):
         }
         return ColumnScores(figures, baseline, columns, measured, source, self.targets)
 
-    @property
-    def _scale(self) -> np.ndarray:
-        return np.array([self.options.value_mean, self.options.value_std], np.float32)
+    def _values(self, outputs: Arrays) -> np.ndarray:
+        """Returns the values of some outputs, with all their digits."""
+        mean, std = self._scale
+        return outputs[STANDARDIZED] * std + mean if STANDARDIZED in outputs else outputs["values"]

@@ -220,6 +220,11 @@ class Segmenter(Task[SegmentationTraining]):
         return self.warm_start(wanted, self.fresh_scopes)
 
     @property
+    def starts_trained(self) -> bool:
+        """The preset's `best/` is no worse than a segmenter that it keeps whole."""
+        return bool(self.options.preset and not self.fresh_scopes)
+
+    @property
     def has_summaries(self) -> bool:
         return self.options.save_summaries_images
 

@@ -23,6 +23,7 @@ from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.report import page
 from slimtrain.tasks import (
+    coverage,
     follower,
     memory,
     outputs,
@@ -169,6 +170,8 @@ def begin(
     source = views.first(source, options.most_examples)
     splits.announce("Data", source)
     log.info("Model: %s.", task)
+    if first.run and needs_labels:
+        coverage.check_evaluation(task.targets, source)
     shared, unseen = shared[: source.num_examples], None
     if shared.any() and not shared.all():
         unseen = splits.as_read(source.subset(np.flatnonzero(~shared)), options)
@@ -252,6 +255,8 @@ def _write(
         "moving_averages": averaged,
         "quantized": quantized,
     }
+    if missing := coverage.missing(task.targets, source):
+        metrics["missing_classes"] = [task.targets.name_of(label) for label in missing]
     if trial.unseen:
         metrics["not_trained_on"] = {"examples": trial.unseen.num_examples, **unseen}
     write_metrics(directory, metrics)

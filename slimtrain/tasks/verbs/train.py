@@ -19,8 +19,8 @@ from slimtrain.flags.train import Training
 from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.learning.resume import check_resumable
 from slimtrain.model_deploy import DeploymentConfig, InputContext, devices
-from slimtrain.tasks import folds, memory, outputs, resolve, splits, warm_start
-from slimtrain.tasks.census import Census
+from slimtrain.tasks import finished_run, folds, memory, outputs, resolve, splits, warm_start
+from slimtrain.tasks.image_recorder import ImageRecorder
 from slimtrain.tasks.registry import Kind
 from slimtrain.tasks.replicas import Replicas
 from slimtrain.tasks.run_file import RunFile
@@ -83,12 +83,16 @@ def train(kind: Kind, command: Command) -> Trained:
         create_step(task, replicas, examples)
         task.source = read = splits.as_read(source, options, again=True)
         memory.check(task, options.batch_size)
+        validated = None
+        if options.eval_every_n_steps:
+            validated = splits.for_validation(dataset, options, task.targets)
+            splits.announce("Validation", validated)
         with (
             memory.explaining_exhaustion(task, options.batch_size),
             read.explaining_errors(),
-            Census(task, dataset, source) as census,
+            ImageRecorder(task, dataset, source, validated) as recorder,
         ):
-            total_loss = _fit(task, replicas, dataset, read, census)
+            total_loss = _fit(task, replicas, recorder)
         if read.unreadable:
             log.warning("skipped %s.", errors.counted(len(read.unreadable), "unreadable image"))
         best = Best(options.train_dir)
@@ -180,14 +184,8 @@ def precision(name: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def _fit(
-    task: Task[Any],
-    replicas: Replicas,
-    dataset: datasets.Dataset,
-    source: datasets.Source,
-    census: Census,
-) -> float | None:
-    options, config, weights = task.options, replicas.config, task.weights
+def _fit(task: Task[Any], replicas: Replicas, recorder: ImageRecorder) -> float | None:
+    options, config, weights, source = task.options, replicas.config, task.weights, task.source
     resumed = weights.checkpoint if weights and weights.is_resumed else None
     if resumed:
         check_resumable(resumed, task.model)
@@ -200,18 +198,21 @@ def _fit(
     )
     before = weights.run if weights and resumed else None
     record = RunFile.of(task.name, options, task.targets, task.fresh_scopes, before)
-    validation = _validation(task, dataset, record, census) if options.eval_every_n_steps else None
-    plan.state(task, replicas, source)
-    if resumed and validation and validation.has_stopped(resumed, task.step):
+    if resumed and _is_done(task, record, recorder):
         return None
+    hooks = [recorder.hook()]
+    if recorder.validation:
+        validation = Validation(task, recorder.validation, record, recorder.images)
+        hooks.append(validation.hook())
+        if recorder.is_quick:
+            validation.scorer  # noqa: B018  (so that a split of copies is refused at the start)
+    plan.state(task, replicas, source)
     if options.dry_run:
         plan.rehearse(task, data, init_fn)
         return None
-    limit = options.max_number_of_steps
-    is_finished = resumed and limit is not None and (resumed.global_step or 0) >= limit
-    if config.is_chief and not is_finished:
+    if config.is_chief:
         record.write(options.train_dir)
-        census.record(options.train_dir)
+        recorder.record(options.train_dir)
         _write_hparams(options.train_dir, record)
 
     def begin() -> None:
@@ -221,7 +222,7 @@ def _fit(
         if config.is_chief:
             Best(options.train_dir).set_aside("is of an earlier run")
 
-    with _profile(options, config) as hooks:
+    with _profile(options, config) as profiling:
         return learning.train(
             task.step,
             data,
@@ -235,8 +236,9 @@ def _fit(
             save_interval_secs=options.save_interval_secs,
             save_interval_steps=options.save_interval_steps,
             max_to_keep=options.max_to_keep or None,
-            hooks=[*hooks, validation.hook()] if validation else hooks,
+            hooks=[*profiling, *hooks],
             recalibration_batches=None if options.recalibrate_batch_norm else 0,
+            recalibrate_at_start=not task.starts_trained,
             steps_per_execution=options.steps_per_execution,
         )
 
@@ -250,15 +252,17 @@ def _init_fn(task: Task[Any]) -> Callable[[], Any] | None:
         return task.init_fn()
 
 
-def _validation(
-    task: Task[Any], dataset: datasets.Dataset, record: RunFile, census: Census
-) -> Validation:
-    source = splits.for_validation(dataset, task.options, task.targets)
-    splits.announce("Validation", source)
-    validation = Validation(task, source, record, census.images)
-    if census.is_quick:
-        validation.scorer  # noqa: B018  (so that a split of copies is refused at the start)
-    return validation
+def _is_done(task: Task[Any], record: RunFile, recorder: ImageRecorder) -> bool:
+    """The chief decides, and its refusal is every worker's."""
+    config, is_done, refusal = task.step.config, False, None
+    try:
+        is_done = config.is_chief and finished_run.is_done(task, record, recorder)
+    except UserError as error:
+        refusal = str(error)
+    is_done, refusal = config.exchange([is_done, refusal])[0]
+    if refusal:
+        raise UserError(refusal)
+    return is_done
 
 
 def _write_hparams(directory: str, record: RunFile) -> None:

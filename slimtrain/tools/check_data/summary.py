@@ -14,11 +14,11 @@ _MOST_CLASSES = 40
 _HEADINGS = {
     survey.UNREADABLE: "Unreadable, and skipped by every program",
     survey.LEAKED: "In two splits, which flatters the scores",
-    survey.NEARLY_LEAKED: "Near copies in two splits, which flatter the scores",
+    survey.NEARLY_LEAKED: "Near-duplicates in two splits, which flatter the scores",
     survey.DIVIDED: "Groups in two splits, which flatter the scores",
     survey.CONTRADICTED: "The same image under two labels",
     survey.REPEATED: "Repeated within a class, which does little harm",
-    survey.NEAR: "Near copies within a split, which are held back together",
+    survey.NEAR: "Near-duplicates within a split, which are held back together",
 }
 
 

@@ -1,14 +1,21 @@
 """Reads every example of a split once, and finds the faults in and between splits."""
 
 import dataclasses
-import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from slimtrain.datasets import SegmentationSource, Source, UnreadableError, parallel, twins
+from slimtrain.datasets import (
+    SegmentationSource,
+    Source,
+    UnreadableError,
+    duplicates,
+    fingerprints,
+    parallel,
+    split_names,
+)
 from slimtrain.datasets.vector_sources import TagSource, ValueSource
 
 UNREADABLE = "unreadable"
@@ -20,12 +27,7 @@ NEAR = "near copy"
 DIVIDED = "group in two splits"
 HARMLESS = REPEATED, NEAR
 
-_ROW = np.dtype(
-    [
-        *(("index", "<i8"), ("height", "<i4"), ("width", "<i4"), ("digest", "V16")),
-        ("sketch", twins.SKETCH),
-    ]
-)
+_ROW = np.dtype([("index", "<i8"), ("height", "<i4"), ("width", "<i4")])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Survey:
     def split(self) -> str:
         return self.source.split or "all"
 
+    @property
+    def fingerprints(self) -> np.ndarray:
+        """Those of the readable examples."""
+        return fingerprints.read(self.source.reader)[self.images["index"]]
+
 
 class Problem(NamedTuple):
     kind: str
@@ -68,8 +75,7 @@ def survey(source: Source) -> Survey:
         if isinstance(source, SegmentationSource) and source.has_labels:
             mask = example["label"]
             pixels = np.bincount(mask[mask != source.ignore_label], minlength=count)
-        digest = hashlib.sha256(repr(image.shape).encode() + image.tobytes()).digest()[:16]
-        return (index, *image.shape[:2], digest, twins.sketch(image)), pixels
+        return (index, *image.shape[:2]), pixels
 
     rows, unreadable = [], {}
     counts, totals = np.zeros((2, count), np.int64)
@@ -92,30 +98,50 @@ def problems(surveys: Sequence[Survey]) -> Iterator[Problem]:
     for one in surveys:
         for index, reason in one.unreadable.items():
             yield Problem(UNREADABLE, one.source.name_of(index), reason)
-    images = np.concatenate([one.images for one in surveys])
+    surveys = _without_unions(surveys)
+    indices = np.concatenate([one.images["index"] for one in surveys])
     owners = np.repeat(range(len(surveys)), [len(one.images) for one in surveys])
-    _, firsts, copies = np.unique(images["digest"], return_index=True, return_inverse=True)
+    found = np.concatenate([one.fingerprints for one in surveys])
+    copies = duplicates.copies(found)
 
     def together(groups: np.ndarray, places: np.ndarray) -> Iterator[list[_Copy]]:
         is_repeated = np.bincount(groups[places])[groups[places]] > 1
         repeated = sorted(places[is_repeated], key=groups.__getitem__)
         for _, members in itertools.groupby(repeated, groups.__getitem__):
-            yield [_copy(surveys[owners[at]], images["index"][at]) for at in members]
+            yield [_copy(surveys[owners[at]], indices[at]) for at in members]
 
-    for same in together(copies, np.arange(len(images))):
+    for same in together(copies, np.arange(len(found))):
         yield from _of_copies(same)
-    if len(firsts) and twins.are_few_enough(len(firsts)):
+    if len(found):
         strata = np.concatenate([one.source.strata[one.images["index"]] for one in surveys])
-        groups = twins.unless_usual(twins.near(images["sketch"][firsts])[copies], copies, strata)
-        for alike in together(groups, np.sort(firsts)):
+        firsts = np.sort(np.unique(copies, return_index=True)[1])
+        for alike in together(duplicates.groups(found, strata), firsts):
             yield from _of_near_copies(alike)
+
+
+def _without_unions(surveys: Sequence[Survey]) -> list[Survey]:
+    """Leaves out a split that only joins others, as `trainval` does, and tells nothing more.
+
+    Of two for training, such as `train` and `train_aug`, one that the other holds is left out too.
+    """
+    images = {one.split: set(one.fingerprints["digest"].tolist()) for one in surveys}
+
+    def is_union(name: str) -> bool:
+        parts = [part for part in images.values() if part < images[name]]
+        return name not in split_names.GENERAL and set().union(*parts) == images[name] != set()
+
+    kept = [one for one in surveys if not is_union(one.split)]
+    training = [one.split for one in kept if split_names.role(one.split) == split_names.TRAIN]
+    held = {name for name in training if any(images[name] < images[x] for x in training)}
+    return [one for one in kept if one.split not in held]
 
 
 def divided_groups(surveys: Sequence[Survey], names: Sequence[Sequence[str]]) -> Iterator[Problem]:
     """Yields a problem for each group of `--group_by` that an earlier split has too."""
     first: dict[str, _Copy] = {}
-    for one, own in zip(surveys, names, strict=True):
-        for name, index in {name: index for index, name in enumerate(own) if name}.items():
+    of_split = {one.split: own for one, own in zip(surveys, names, strict=True)}
+    for one in _without_unions(surveys):
+        for name, index in {name: n for n, name in enumerate(of_split[one.split]) if name}.items():
             if (other := first.setdefault(name, _copy(one, index))).split != one.split:
                 detail = f"{name} is in {one.split}, and in {other.split} with {other.file}"
                 yield Problem(DIVIDED, one.source.name_of(index), detail)
@@ -144,7 +170,7 @@ def _classes_of(source: Source, index: int) -> Sequence[int]:
 def label_of(source: Source, index: int) -> str:
     """Returns an example's label in words."""
     if isinstance(source, ValueSource):
-        return ", ".join(f"{value:g}" for value in source.labels[index])
+        return ", ".join(f"{value:.15g}" for value in source.labels[index])
     return ", ".join(class_name(source, one) for one in _classes_of(source, index)) or "no tag"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from slimtrain import errors
 from slimtrain.console import log
-from slimtrain.datasets import ImageFiles, Source, held_out, twins
+from slimtrain.datasets import ImageFiles, Source, duplicates, fingerprints, held_out
 from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.location import locate
 from slimtrain.errors import UserError
@@ -61,9 +61,10 @@ def _sources(options: Conversion, top: str, root: str, synsets: Sequence[str]) -
     if "train" in wanted or options.validation_fraction:
         sources = [_source("train", _by_folder(os.path.join(root, "train")), synsets)]
     if options.validation_fraction:
-        groups = twins.of(whole := sources[0])
+        whole = sources[0]
+        groups = duplicates.groups(fingerprints.read(whole.reader), whole.strata)
         is_held = held_out.share(whole, groups, options.validation_fraction, root)
-        sources = list(held_out.parts(whole, groups, is_held))
+        sources = list(held_out.parts(whole, ~is_held, is_held))
     if validation and "validation" in wanted:
         if Folder(validation).image_folders and not options.validation_labels:
             labelled = _by_folder(validation)
