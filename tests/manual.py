@@ -1,5 +1,6 @@
 """The pages of the manual, and the commands in their shell blocks."""
 
+import functools
 import re
 import shutil
 import subprocess
@@ -8,7 +9,10 @@ import tempfile
 from tests.support import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-RELEASED_PAGES = sorted(ROOT.glob("tests/released/*/manual/*.md"))
+RELEASES = ("26ce7b4", "2f48e94")  # 0.1.0 and 0.2.0
+RELEASED_PAGES = [
+    page for name in RELEASES for page in sorted(ROOT.glob(f"tests/released/{name}/manual/*.md"))
+]
 # With nothing on PATH, bash hands each command to this function, and runs none.
 RECORDER = r"""command_not_found_handle() { printf '%s\0' "$@"; echo; }"""
 
@@ -27,6 +31,7 @@ def title(page):
     return page.name if page in PAGES else f"{page.parent.parent.name}-{page.name}"
 
 
+@functools.cache
 def commands(page):
     """Returns each command's words as a shell gives them, with `slimtrain X` as `python -m`."""
     script = "\n".join([RECORDER, *blocks(page, "sh")])

@@ -158,6 +158,29 @@ def runnable(page):
     return [argv for argv in found if not re.search(ONLY_PARSED, shlex.join(argv))]
 
 
+def scripts(page):
+    """Returns the Python blocks that begin with a file's name, by that name."""
+    blocks = manual.blocks(page, "python")
+    return {named[1]: code for code in blocks if (named := re.match(r"# (\w+\.py)\n", code))}
+
+
+def still_to_run(page):
+    """Returns the commands that earlier pages of its name lack, and those that they build on."""
+
+    def with_scripts(page, argv):
+        return argv, [code for name, code in scripts(page).items() if name in shlex.join(argv)]
+
+    earlier = [other for other in WITH_CODE[: WITH_CODE.index(page)] if other.name == page.name]
+    done = [with_scripts(other, argv) for other in earlier for argv in runnable(other)]
+    kept = []
+    for argv in reversed(runnable(page)):
+        written = re.findall(r"--(?:train|eval|output)_\w*(?:dir|file)=(\S+)", " ".join(argv))
+        is_needed = any(path in " ".join(later) for path in written for later in kept)
+        if is_needed or with_scripts(page, argv) not in done:
+            kept.insert(0, argv)
+    return kept
+
+
 def cut_down(argv):
     """Shortens a command that trains. A script of the manual's that does so is a task."""
     if not any(word.startswith(("--train_dir=", "--train_logdir=")) for word in argv):
@@ -174,17 +197,16 @@ def cut_down(argv):
     [
         pytest.param(page, marks=() if page.name in QUICK else pytest.mark.slow)
         for page in WITH_CODE
-        if runnable(page) and page != README
+        if still_to_run(page) and page != README
     ],
     ids=manual.title,
 )
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
 def test_commands_run_in_their_order(page, stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
-    for block in manual.blocks(page, "python"):
-        if named := re.match(r"# (\w+\.py)\n", block):
-            (tmp_path / "work" / named[1]).write_text(block)
-    for argv in runnable(page):
+    for name, code in scripts(page).items():
+        Path(name).write_text(code)
+    for argv in still_to_run(page):
         run_python(argv + UPGRADES.get(manual.title(page), {}).get(argv[1], []))
 
 
@@ -197,7 +219,8 @@ def test_the_readme_runs_as_it_is_written_with_its_download(stand_ins, tmp_path)
 
 
 def whole_scripts(name):
-    return [page for page in WITH_CODE if page.name == name]
+    pages = (page for page in reversed(WITH_CODE) if page.name == name)
+    return list({tuple(manual.blocks(page, "python")): page for page in pages}.values())
 
 
 def run_block(code, names):

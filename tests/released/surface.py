@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Lists the names and flags of a release's manual that the installed slimtrain no longer offers.
+"""Lists the names and flags of releases' manuals that the installed slimtrain no longer offers.
 
-    surface.py COMMIT.json
+    surface.py COMMIT.json ...
 
 Only what the manual showed is listed there. A name that was given up for its users' gain needs an upgrade step in the changelog.
 """
 
+import functools
 import importlib
 import json
 import re
@@ -24,6 +25,7 @@ def is_offered(name):
     return True
 
 
+@functools.cache
 def flags_of(program):
     text = subprocess.run(
         [sys.executable, "-m", f"slimtrain.{program}", "--help"], capture_output=True, text=True
@@ -31,10 +33,12 @@ def flags_of(program):
     return set(re.findall(r"^\s*--(?:\[no\])?(\w+)", text.stdout, re.MULTILINE))
 
 
-with open(sys.argv[1]) as file:
-    released = json.load(file)
-lost = [name for name in released["names"] if not is_offered(name)]
-for program, flags in released["flags"].items():
-    lost += [f"{program} --{flag}" for flag in sorted(set(flags) - flags_of(program))]
+lost = []
+for path in sys.argv[1:]:
+    with open(path) as file:
+        released = json.load(file)
+    lost += [name for name in released["names"] if not is_offered(name)]
+    for program, flags in released["flags"].items():
+        lost += [f"{program} --{flag}" for flag in sorted(set(flags) - flags_of(program))]
 print(*lost, f"{len(lost)} are no longer offered", sep="\n")
 sys.exit(bool(lost))

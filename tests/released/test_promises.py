@@ -16,35 +16,61 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from slimtrain import datasets, tasks
+from tests.manual import RELEASES
 from tests.released import store
 
 HERE = Path(__file__).parent
+FIGURES = {
+    release: json.loads((HERE / release / "figures.json").read_text()) for release in RELEASES
+}
 
 
-@pytest.fixture(params=sorted(path.parent.name for path in HERE.glob("*/surface.json")))
+def stored(kind):
+    """Each release's work of a kind. What an earlier release has too is left to `make test-all`."""
+    seen = set()
+    for release, figures in FIGURES.items():
+        for name in figures.get(kind, ()):
+            yield pytest.param(release, name, marks=[pytest.mark.slow] * (name in seen))
+            seen.add(name)
+
+
+@pytest.fixture(params=RELEASES)
 def release(request):
-    return HERE / request.param
+    return request.param
 
 
 @pytest.fixture
 def figures(release, tmp_path, monkeypatch):
     """What the release computed from its work, a copy of which is now the current folder."""
-    monkeypatch.chdir(shutil.copytree(release / "work", tmp_path / "work"))
-    return json.loads((release / "figures.json").read_text())
+    monkeypatch.chdir(shutil.copytree(HERE / release / "work", tmp_path / "work"))
+    return FIGURES[release]
 
 
-def test_the_names_and_flags_of_its_manual_are_offered(release):
-    command = [sys.executable, HERE / "surface.py", release / "surface.json"]
+def test_the_names_and_flags_of_every_manual_are_offered():
+    command = [sys.executable, HERE / "surface.py", *HERE.glob("*/surface.json")]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 
 
-@pytest.mark.parametrize("name", store.RUNS)
+@pytest.mark.parametrize(("release", "name"), list(stored("scores")))
 def test_a_run_scores_and_goes_on_as_it_did(name, figures):
     scores = store.evaluate(name)
     assert scores | figures["scores"][name] == pytest.approx(scores, rel=1e-4)
+    if name in figures.get("scored", ()):
+        assert store.scored_images() == figures["scored"][name]
     # Sums near 0 are rounding alone, which differs between CPUs.
     assert store.resume(name) == pytest.approx(figures["resumed"][name], rel=1e-3, abs=1e-4)
+    if name == "folds":
+        summary = json.loads(Path("folds/folds.json").read_text())
+        for figure, then in figures["folds"].items():
+            assert summary[figure]["folds"] == pytest.approx(then["folds"], rel=1e-3)
+
+
+@pytest.mark.parametrize(("release", "path"), list(stored("answers")))
+def test_a_run_or_an_export_answers_as_it_did(path, figures):
+    outputs = store.answer(path)
+    for name, values in figures["answers"][path].items():
+        assert outputs[name] == pytest.approx(values, rel=1e-5, abs=1e-4)
 
 
 def test_its_best_checkpoint_opens(figures):

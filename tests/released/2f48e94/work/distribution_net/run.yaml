@@ -1,0 +1,105 @@
+format_version: 1
+written_by: slimtrain 0.1.0
+task: distribution_net
+flags:
+  precision: float32
+  tf32: true
+  jit_compile: false
+  steps_per_execution: 1
+  sync_batch_norm: false
+  gradient_accumulation_steps: 1
+  num_clones: 1
+  clone_on_cpu: false
+  tpu: null
+  master: ''
+  worker_hosts: null
+  ps_hosts: null
+  job_name: worker
+  task: 0
+  worker_replicas: 1
+  num_ps_tasks: 0
+  sync_replicas: false
+  cluster_timeout_secs: 300.0
+  eval_every_n_steps: null
+  validation_split_name: null
+  validation_fraction: 0.0
+  folds: null
+  fold: null
+  best_metric: null
+  early_stopping_patience: null
+  train_dir: distribution_net
+  batch_size: 4
+  max_number_of_steps: 2
+  num_epochs: null
+  num_examples: null
+  seed: 1
+  log_every_n_steps: 10
+  save_interval_secs: 600
+  save_interval_steps: 5000
+  max_to_keep: 5
+  save_summaries_secs: 600
+  recalibrate_batch_norm: true
+  profile_logdir: null
+  optimizer: momentum
+  weight_decay: 4.0e-05
+  moving_average_decay: null
+  clip_gradient_norm: 0.0
+  opt_epsilon: 1.0e-08
+  adadelta_rho: 0.95
+  adagrad_initial_accumulator_value: 0.1
+  adam_beta1: 0.9
+  adam_beta2: 0.999
+  ftrl_learning_rate_power: -0.5
+  ftrl_initial_accumulator_value: 0.1
+  ftrl_l1: 0.0
+  ftrl_l2: 0.0
+  momentum: 0.9
+  rmsprop_decay: 0.9
+  rmsprop_momentum: 0.9
+  checkpoint_path: null
+  checkpoint_exclude_scopes: null
+  ignore_missing_vars: false
+  trainable_scopes: null
+  freeze_batch_norm: false
+  head_rate_multiplier: 1.0
+  first_layers_rate: 1.0
+  value_range: null
+  ignore_alpha: false
+  exact_jpeg: false
+  group_by: null
+  label_column: null
+  numbers_are_names: false
+  dataset_dir: /elsewhere/photos
+  learning_rate: 5.0e-05
+  learning_rate_decay_type: exponential
+  learning_rate_decay_factor: 0.94
+  end_learning_rate: 0.0001
+  num_epochs_per_decay: 2.0
+  warmup_epochs: 0.0
+  follow_timeout_secs: 3600.0
+  model_name: stored
+  model_options: null
+  image_size: 8,8
+  pretrained: false
+  sample_number: 1
+  sampled_ce_loss_weight: 0.1
+  entropy_loss: false
+  label_smoothing: 0.1
+num_classes: 3
+class_names:
+- blue
+- green
+- red
+channels: 3
+fresh_scopes: null
+origins:
+  train_dir: command
+  batch_size: command
+  max_number_of_steps: command
+  seed: command
+  optimizer: command
+  dataset_dir: command
+  model_name: command
+  image_size: command
+won_by_averages: null
+net: null
