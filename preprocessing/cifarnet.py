@@ -31,10 +31,17 @@ def preprocess_image(
 def _augment(image: tf.Tensor, height: int, width: int, seed: tf.Tensor | None) -> tf.Tensor:
     crop_seed, flip_seed, brightness_seed, contrast_seed = ops.split_seed(seed, 4)
     # An image that is still smaller than the crop gets as much more padding as it needs.
-    padding = tf.maximum(_PADDING, ([height, width] - tf.shape(image)[:2] + 1) // 2)
-    padded = tf.pad(image, [[padding[0], padding[0]], [padding[1], padding[1]], [0, 0]])
-    padded.set_shape([None, None, image.shape[-1]])
-    image = ops.random_crop(padded, height, width, crop_seed)
+    size, shape = tf.shape(image)[:2], tf.constant([height, width])
+    padding = tf.maximum(_PADDING, (shape - size + 1) // 2)
+    # Only what the crop keeps is padded, since a thin image would grow along all its length.
+    top, left, _, _ = ops.random_box(size + 2 * padding, height, width, crop_seed)
+    corner = [top, left] - padding
+    first, end = (tf.clip_by_value(x, 0, size) for x in (corner, corner + shape))
+    before = tf.clip_by_value(-corner, 0, shape)
+    after = shape - before - (end - first)
+    kept = image[first[0] : end[0], first[1] : end[1]]
+    padded = tf.pad(kept, [[before[0], after[0]], [before[1], after[1]], [0, 0]])
+    image = tf.ensure_shape(padded, [height, width, image.shape[-1]])
     image = tf.image.stateless_random_flip_left_right(image, flip_seed)
     image = tf.image.stateless_random_brightness(image, 63, brightness_seed)
     return tf.image.stateless_random_contrast(image, 0.2, 1.8, contrast_seed)

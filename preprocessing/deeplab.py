@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from slimtrain import layers
+from slimtrain import layers, limits
 from slimtrain.errors import UserError
-from slimtrain.preprocessing import ops
+from slimtrain.preprocessing import ops, resized_crop
 
 __all__ = ["preprocess"]
 
@@ -36,7 +36,8 @@ def preprocess(
     """Returns an example for a segmentation model, with its image and its masks changed alike.
 
     Training resizes, scales, pads, crops and flips. Evaluation resizes and pads, and adds "size",
-    the height and width before padding, and "original_size".
+    the height and width before padding, and "original_size". A thin image that either would enlarge
+    is first held to a longer side of 32,768.
 
     Args:
         example: An "image", and maybe a "label" and a "weight" of `[height, width]`. The image
@@ -65,27 +66,30 @@ def preprocess(
     if largest_side and not is_training:
         planes = _shrink(planes, largest_side, spared_side)
     planes["image"] = tf.cast(planes["image"], tf.float32)
+    sizes = [_size(planes)]
     if min_resize_value or max_resize_value:
-        size = size_in_range(original_size, min_resize_value, max_resize_value, resize_factor)
-        planes = _resize(planes, size)
+        sizes += [size_in_range(original_size, min_resize_value, max_resize_value, resize_factor)]
     if is_training:
         if crop_size is None:
             raise UserError("training needs batches of one shape. Give a crop size.")
         scale_seed, crop_seed, flip_seed = ops.split_seed(seed, 3)
         if (min_scale_factor, max_scale_factor) != (1, 1):
             scale = _scale(scale_seed, min_scale_factor, max_scale_factor, scale_factor_step_size)
-            planes = _resize(planes, _scaled(_size(planes), scale))
-        planes = _random_window(planes, crop_size, crop_seed)
+            sizes += [_scaled(sizes[-1], scale)]
+        # Cropping before padding gives the same window, and spares padding what is cut away.
+        box = ops.random_box(sizes[-1], *tf.unstack(tf.minimum(sizes[-1], crop_size)), crop_seed)
+        planes = _window(planes, sizes[1:], box)
         if color_jitter:
             planes["image"] = _jitter(planes["image"], color_jitter, flip_seed)
         planes = _flip(_pad_window(planes, crop_size, fills), flip_seed)
-        sizes = {}
+        told = {}
     else:
-        sizes = {"size": _size(planes), "original_size": original_size}
+        planes = _resize(planes, _within_limit(sizes[-1], sizes[0], crop_size))
+        told = {"size": _size(planes), "original_size": original_size}
         if crop_size is not None:
             planes = _pad(planes, crop_size, fills)
     maps = {key: planes[key][..., 0] for key in _MAPS if key in planes}
-    return {**example, "image": planes["image"], **maps, **sizes}
+    return {**example, "image": planes["image"], **maps, **told}
 
 
 def size_in_range(
@@ -112,7 +116,13 @@ def _size(planes: Example) -> tf.Tensor:
 
 
 def _scaled(size: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
-    return tf.maximum(tf.cast(tf.cast(size, tf.float32) * scale, tf.int32), 1)
+    return tf.maximum(ops.as_size(tf.cast(size, tf.float32) * scale), 1)
+
+
+def _within_limit(size: tf.Tensor, own: tf.Tensor, least: tuple[int, int] | None) -> tf.Tensor:
+    """Evaluation keeps all of an image, so a thin one would grow along all its length."""
+    grows = tf.reduce_any(tf.maximum(size, least or 1) > own)
+    return tf.where(grows, size_in_range(size, None, limits.ENLARGED_SIDE), size)
 
 
 def _scale(seed: tf.Tensor, low: float, high: float, step: float) -> tf.Tensor:
@@ -123,6 +133,11 @@ def _scale(seed: tf.Tensor, low: float, high: float, step: float) -> tf.Tensor:
         )
     if not step:
         return tf.random.stateless_uniform([], seed, low, high)
+    if (high - low) / step > limits.SCALES:
+        raise UserError(
+            f"a scale_factor_step_size of {step:g} gives more than {limits.SCALES:,} scales. Raise "
+            "it, or set it to 0 for any scale."
+        )
     count = int((high - low) / step + 1)
     return tf.linspace(float(low), float(high), count)[ops.random_integer(seed, 0, count - 1)]
 
@@ -167,11 +182,10 @@ def _pad(planes: Example, least: tuple[int, int], fills: Mapping[str, object]) -
     }
 
 
-def _random_window(planes: Example, size: tuple[int, int], seed: tf.Tensor) -> Example:
-    """Cropping before padding gives the same window, and spares padding what is cut away."""
-    height, width = tf.unstack(tf.minimum(_size(planes), size))
-    # One seed gives each plane the same corner.
-    return {key: ops.random_crop(plane, height, width, seed) for key, plane in planes.items()}
+def _window(planes: Example, sizes: Sequence[tf.Tensor], box: ops.Box) -> Example:
+    """Resizes to each of the sizes in turn, and crops."""
+    maps = {key: resized_crop.nearest(planes[key], sizes, box) for key in _MAPS if key in planes}
+    return maps | {"image": resized_crop.bilinear(planes["image"], sizes, box, align_corners=True)}
 
 
 def _pad_window(planes: Example, size: tuple[int, int], fills: Mapping[str, object]) -> Example:

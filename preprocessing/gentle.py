@@ -19,7 +19,7 @@ def crop_and_flip(image: tf.Tensor, seed: tf.Tensor, *, keep_size: bool = False)
     shares = tf.minimum(tf.sqrt(area * tf.exp(tf.stack([-log_aspect, log_aspect]))), 1)
     size = tf.shape(image)[:2]
     height, width = tf.unstack(tf.cast(tf.math.ceil(shares * tf.cast(size, tf.float32)), tf.int32))
-    cropped = ops.random_crop(image, height, width, corner_seed)
+    cropped = ops.crop(image, *ops.random_box(size, height, width, corner_seed))
     if keep_size:
         cropped = tf.saturate_cast(tf.round(tf.image.resize(cropped, size)), image.dtype)
     return tf.image.stateless_random_flip_left_right(cropped, flip_seed)

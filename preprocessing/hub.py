@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain.nets.hub.description import Description
-from slimtrain.preprocessing import gentle, ops
+from slimtrain.preprocessing import gentle, ops, resized_crop
 
 
 def preprocess_image(
@@ -31,11 +31,11 @@ def preprocess_image(
         size = [round(side / said.kept_share) for side in size]
         if said.keeps_shape:
             own = tf.cast(tf.shape(image)[:2], tf.float64)
-            size = tf.cast(own * tf.reduce_max(size / own) + 1e-6, tf.int32)
-    image = tf.image.resize(image, size, said.method, antialias=True)
-    top, left = tf.unstack(tf.cast(tf.round(tf.subtract(size, [height, width]) / 2), tf.int32))
-    image = tf.cast(ops.crop(image, top, left, height, width), tf.float32)
-    image = tf.ensure_shape(tf.clip_by_value(image, 0, 255), [height, width, None])
+            size = ops.as_size(own * tf.reduce_max(size / own) + 1e-6)
+    size = tf.convert_to_tensor(size)
+    top, left = tf.unstack(tf.cast(tf.round((size - [height, width]) / 2), tf.int32))
+    image = resized_crop.antialiased(image, size, (top, left, height, width), said.method)
+    image = tf.clip_by_value(image, 0, 255)
     mean, std = 255 * np.array([said.mean, said.std], np.float32)
     if use_grayscale:
         return (ops.grayscale(image) - mean.mean()) / std.mean()

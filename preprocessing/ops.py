@@ -8,6 +8,8 @@ import tensorflow as tf
 __all__ = ["resize"]
 
 Size: TypeAlias = int | tf.Tensor
+# The top, the left, the height and the width of a crop.
+Box: TypeAlias = tuple[Size, Size, Size, Size]
 
 
 def split_seed(seed: tf.Tensor | None, count: int) -> list[tf.Tensor]:
@@ -49,7 +51,12 @@ def crop(image: tf.Tensor, top: Size, left: Size, height: Size, width: Size) -> 
     return tf.ensure_shape(cropped, [*sides, image.shape[-1]])
 
 
-def random_crop(image: tf.Tensor, height: Size, width: Size, seed: tf.Tensor) -> tf.Tensor:
-    slack = tf.shape(image)[:2] - [height, width]
+def random_box(size: tf.Tensor, height: Size, width: Size, seed: tf.Tensor) -> Box:
+    slack = size - [height, width]
     corner = tf.random.stateless_uniform([2], seed, 0, tf.int32.max, tf.int32) % (slack + 1)
-    return crop(image, corner[0], corner[1], height, width)
+    return corner[0], corner[1], height, width
+
+
+def as_size(sides: tf.Tensor) -> tf.Tensor:
+    """Rounds floats down to int32, which the long side of an enlarged image might overflow."""
+    return tf.cast(tf.minimum(sides, 2.0**30), tf.int32)

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from slimtrain.errors import UserError
-from slimtrain.preprocessing import ops
+from slimtrain.preprocessing import ops, resized_crop
 
 MEANS = (123.68, 116.78, 103.94)
 _SIDE_MIN, _SIDE_MAX, USUAL_CROP = 256, 512, 224
@@ -30,13 +30,14 @@ def preprocess_image(
         raise UserError(f"resize_side_min is {low}, less than the output's side. Raise it.")
     if is_training:
         side_seed, crop_seed, flip_seed = ops.split_seed(seed, 3)
-        image = _resize_shorter_side(image, ops.random_integer(side_seed, low, high))
-        image = ops.random_crop(image, output_height, output_width, crop_seed)
+        size = _with_shorter_side(image, ops.random_integer(side_seed, low, high))
+        box = ops.random_box(size, output_height, output_width, crop_seed)
+        image = resized_crop.bilinear(image, [size], box)
         image = tf.image.stateless_random_flip_left_right(image, flip_seed)
     else:
-        image = _resize_shorter_side(image, low)
-        corner = (tf.shape(image)[:2] - [output_height, output_width]) // 2
-        image = ops.crop(image, corner[0], corner[1], output_height, output_width)
+        size = _with_shorter_side(image, low)
+        top, left = tf.unstack((size - [output_height, output_width]) // 2)
+        image = resized_crop.bilinear(image, [size], (top, left, output_height, output_width))
     means = tf.constant([[MEANS]])
     if use_grayscale or image.shape[-1] == 1:
         return ops.grayscale(image) - ops.grayscale(means)
@@ -52,8 +53,7 @@ def _side_range(crop: int, low: int | None, high: int | None) -> tuple[int, int]
     return low, high
 
 
-def _resize_shorter_side(image: tf.Tensor, side: ops.Size) -> tf.Tensor:
+def _with_shorter_side(image: tf.Tensor, side: ops.Size) -> tf.Tensor:
     size = tf.cast(tf.shape(image)[:2], tf.float32)
     scale = tf.cast(side, tf.float32) / tf.reduce_min(size)
-    size = tf.cast(tf.math.rint(size * scale), tf.int32)
-    return ops.resize(image, size[0], size[1])
+    return ops.as_size(tf.math.rint(size * scale))

@@ -12,3 +12,7 @@ TAG_CELLS = 500_000_000
 FOLDS = 1000
 IMAGE_SIDE = 8192
 BATCH_SIZE = 65_536
+# The longer side of an image that a segmenter enlarges or pads whole.
+ENLARGED_SIDE = 32_768
+# The random scales that a step size may give.
+SCALES = 100_000

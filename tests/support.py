@@ -1,10 +1,13 @@
 """Paths and small helpers that many tests use."""
 
+import contextlib
 import json
 import os
+import resource
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 
@@ -45,6 +48,18 @@ def assert_same_tensors(actual, expected, tolerance=0.0):
 def logged(train_dir):
     """Reads a run's metrics.jsonl."""
     return [json.loads(line) for line in Path(train_dir, "metrics.jsonl").read_text().splitlines()]
+
+
+@contextlib.contextmanager
+def within_a_further_gib():
+    """Makes an allocation fail that would take this process more than 1 GiB above its size."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    most = psutil.Process().memory_info().data + (1 << 30)
+    resource.setrlimit(resource.RLIMIT_DATA, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def refusal(program, flags, capfd, status=1):

@@ -16,7 +16,7 @@ from slimtrain.checkpoints.checkpoint import SaverCheckpoint
 from slimtrain.errors import UserError
 from slimtrain.flags import Layer
 from slimtrain.tasks import registry
-from tests.support import assert_same_tensors, logged, saved
+from tests.support import assert_same_tensors, logged, saved, within_a_further_gib
 from tests.tasks.every_task import FLAGS, tilt
 
 SHORT = {"max_number_of_steps": 2, "seed": 1, "recalibrate_batch_norm": False}
@@ -52,6 +52,13 @@ def test_predict_answers_for_each_image(run, photos, tmp_path):
     answers = tasks.predict(checkpoint_path=run[2].checkpoint, images=folder, output_file=table)
     assert [answer.file for answer in answers] == sorted(map(str, folder.iterdir()))
     assert all(answer.file in table.read_text() for answer in answers)
+
+
+def test_a_thin_image_takes_little_memory(run, tmp_path):
+    Image.new("RGB", (60_000, 1), "red").save(tmp_path / "wide.jpg")
+    Image.new("RGB", (1, 60_000), "red").save(tmp_path / "tall.jpg")
+    with within_a_further_gib():
+        assert len(tasks.predict(checkpoint_path=run[2].checkpoint, images=tmp_path)) == 2
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,7 @@ def at_any_size(
     """Returns the task's outputs for padded images, from an export that takes only the crop."""
     crop, size = task.options.crop_size, tf.shape(images)[1:3]
     fitted = tf.cast(tf.cast(size, tf.float64) * tf.reduce_min(crop / size) + 1e-6, tf.int32)
+    fitted = tf.maximum(fitted, 1)
     pad = task.variant.pad_value
     padded = tf.image.pad_to_bounding_box(layers.resize_bilinear(images, fitted) - pad, 0, 0, *crop)
     outputs = exported(tf.cast(tf.round(padded + pad), tf.uint8))
