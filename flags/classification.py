@@ -63,7 +63,10 @@ class Model(OwnNet):
     )
     use_grayscale: bool = flag(False, "Turns the images grey.")
     labels_offset: int = flag(
-        0, "Is subtracted from the labels: 1 for VGG and ResNet V1, which have no background class."
+        0,
+        "Is subtracted from the labels: 1 for VGG and ResNet V1, which have no background class.",
+        at_least=-limits.CLASSES,
+        at_most=limits.CLASSES,
     )
 
 
@@ -184,6 +187,7 @@ class ClassifierTraining(Model, OthersWeights, OtherTargets, Augmentation, Large
         4,
         "Images that are read at once. If it is not given, one for each core.",
         at_least=1,
+        at_most=limits.THREADS,
         automatic=True,
     )
     image_cache_mib: int = flag(
@@ -302,7 +306,11 @@ class ClassifierExport(Model, OthersWeights, LargePhotos, Rejection, Export):
     is_training: bool = flag(False, "Writes a GraphDef without weights in training mode.")
     is_video_model: bool = flag(False, "The input is clips: [batch, frames, height, width, depth].")
     num_frames: int | None = flag(
-        None, "The frames of a clip.", at_least=1, idle=without("is_video_model")
+        None,
+        "The frames of a clip.",
+        at_least=1,
+        at_most=limits.FRAMES,
+        idle=without("is_video_model"),
     )
 
     def check(self) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from slimtrain import limits
 from slimtrain.flags.command_line import Program
 from slimtrain.flags.data import AnyMasks, Groups, Labels, Pixels
 from slimtrain.flags.declaring import Options, flag
@@ -50,7 +51,10 @@ class Conversion(Labels, Groups, Pixels, AnyMasks, WakeWords, ImageNet, Program)
     dataset_dir: str | None = flag(None, "The data to convert, or where a download's records go.")
     output_dir: str | None = flag(None, "Where the records of the data in --dataset_dir go.")
     num_shards: int | None = flag(
-        None, "The files of each split. Unset, as many as the original wrote.", at_least=1
+        None,
+        "The files of each split. Unset, as many as the original wrote.",
+        at_least=1,
+        at_most=limits.SHARDS,
     )
     splits: tuple[str, ...] | None = flag(None, "The splits to convert. Unset, all of them.")
     validation_fraction: float = flag(

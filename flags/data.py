@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from slimtrain import limits
 from slimtrain.flags.declaring import Options, flag
 
 
@@ -69,6 +70,7 @@ class Data(Labels, Groups, Pixels):
         4,
         "Images that are prepared at once. If it is not given, one for each core.",
         at_least=1,
+        at_most=limits.THREADS,
         automatic=True,
     )
 
@@ -89,7 +91,10 @@ class MaskLabels(Options):
     """Masks"""
 
     num_classes: int | None = flag(
-        None, "With the background. Unset: from labels.txt, --dataset or the masks.", at_least=1
+        None,
+        "With the background. Unset: from labels.txt, --dataset or the masks.",
+        at_least=1,
+        at_most=limits.CLASSES,
     )
     ignore_label: int | None = flag(
         None, "The label of pixels that do not count. Unset: that of --dataset, or 255."

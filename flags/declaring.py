@@ -145,9 +145,9 @@ class Declaration:
         if rules.choices and value not in rules.choices:
             raise ValueError(f"give one of {', '.join(rules.choices)}")
         if rules.at_least is not None and value < rules.at_least:
-            raise ValueError(f"give at least {rules.at_least:g}")
+            raise ValueError(f"give at least {rules.at_least:.10g}")
         if rules.at_most is not None and value > rules.at_most:
-            raise ValueError(f"give at most {rules.at_most:g}")
+            raise ValueError(f"give at most {rules.at_most:.10g}")
         return value
 
     @property

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from slimtrain import limits
 from slimtrain.errors import UserError
 from slimtrain.flags.declaring import Options, flag
 from slimtrain.flags.effects import when, without
@@ -13,7 +14,12 @@ PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 class Devices(Options):
     """Devices"""
 
-    num_clones: int = flag(1, "Copies of the model in this process, one for each GPU.", at_least=1)
+    num_clones: int = flag(
+        1,
+        "Copies of the model in this process, one for each GPU.",
+        at_least=1,
+        at_most=limits.LOCAL_REPLICAS,
+    )
     clone_on_cpu: bool = flag(False, "Uses the CPU even where there are GPUs.")
     tpu: str | None = flag(None, "A TPU's name or address, or `local` on a TPU VM.")
     master: str = flag("", "Slim's session target. Only the empty one, or `local`, is accepted.")
@@ -36,13 +42,16 @@ class Deployment(Devices):
     job_name: str = flag("worker", "What this process is.", choices=("worker", "ps"))
     task: int = flag(0, "Its number among those. Worker 0 is the chief.", at_least=0)
     worker_replicas: int = flag(1, "The number of workers, to be checked.", at_least=1)
-    num_ps_tasks: int = flag(0, "The number of parameter servers.", at_least=0)
+    num_ps_tasks: int = flag(
+        0, "The number of parameter servers.", at_least=0, at_most=limits.WORKERS
+    )
     sync_replicas: bool = flag(False, "Slim's synchronous mode, which needs no servers.")
     replicas_to_aggregate: int | None = flag(
         1,
         "Under --sync_replicas, the gradients in each step: the number of workers, which is the "
         "default, or a multiple of it.",
         at_least=1,
+        at_most=limits.WORKERS,
         automatic=True,
         idle=without("sync_replicas"),
     )
@@ -71,8 +80,13 @@ class Acceleration(Options):
         idle=when(lambda options: options.clone_on_cpu, "on the CPU"),
     )
     jit_compile: bool = flag(False, "Compiles with XLA: good on a GPU, slow on a CPU.")
-    steps_per_execution: int = flag(1, "Steps in each call of compiled code.", at_least=1)
+    steps_per_execution: int = flag(
+        1, "Steps in each call of compiled code.", at_least=1, at_most=limits.BATCHES
+    )
     sync_batch_norm: bool = flag(False, "Normalises over the batches of all replicas together.")
     gradient_accumulation_steps: int = flag(
-        1, "Batches of each clone whose gradients are averaged in one step.", at_least=1
+        1,
+        "Batches of each clone whose gradients are averaged in one step.",
+        at_least=1,
+        at_most=limits.BATCHES,
     )

@@ -117,8 +117,8 @@ class Augmentation(Options):
     crop_size: tuple[int, int] = _crop(
         "The height and width of the random crop.", "train_crop_size"
     )
-    min_scale_factor: float = flag(0.5, "The least random scale.", at_least=0)
-    max_scale_factor: float = flag(2.0, "The greatest.", at_least=0)
+    min_scale_factor: float = flag(0.5, "The least random scale.", at_least=0, at_most=limits.SCALE)
+    max_scale_factor: float = flag(2.0, "The greatest.", at_least=0, at_most=limits.SCALE)
     scale_factor_step_size: float = flag(0.25, "The step between scales; 0 for any.", at_least=0)
     color_jitter: float = flag(
         0.0, "How far brightness, contrast, saturation and hue vary.", at_least=0, at_most=1
@@ -234,7 +234,9 @@ class SegmentationEvaluation(MaskLabels, Common, Evaluation):
     }
 
     crop_size: tuple[int, int] = _crop(_PADDING)
-    scales: tuple[float, ...] = flag((1.0,), _SCALES, repeated=True, name="eval_scales")
+    scales: tuple[float, ...] = flag(
+        (1.0,), _SCALES, at_most=limits.SCALE, repeated=True, name="eval_scales"
+    )
     add_flipped_images: bool = flag(False, _FLIPS)
 
     dataset_dir: str | None = redefault(Data, "dataset_dir", None, help=_DATA)
@@ -300,11 +302,20 @@ class SegmentationExport(Common, Export):
     spellings: ClassVar[Mapping[str, str]] = {"output_file": "export_path"}
 
     num_classes: int | None = flag(
-        21, "If it is not given, the checkpoint tells it.", at_least=1, automatic=True
+        21,
+        "If it is not given, the checkpoint tells it.",
+        at_least=1,
+        at_most=limits.CLASSES,
+        automatic=True,
     )
     crop_size: tuple[int, int] = _crop(f"{_PADDING} TFLite takes only this size.", idle=_IN_KERAS)
     scales: tuple[float, ...] = flag(
-        (1.0,), _SCALES, repeated=True, name="inference_scales", idle=_IN_KERAS
+        (1.0,),
+        _SCALES,
+        at_most=limits.SCALE,
+        repeated=True,
+        name="inference_scales",
+        idle=_IN_KERAS,
     )
     add_flipped_images: bool = flag(False, _FLIPS, idle=_IN_KERAS)
     dataset_dir: str | None = flag(

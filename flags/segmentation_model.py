@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from slimtrain import limits
 from slimtrain.flags.declaring import Options, flag
 from slimtrain.flags.effects import always, when
 
@@ -87,9 +88,13 @@ class Net(Backbone, Context, Decoder, JitNet):
 class Resizing(Options):
     """Resizing, before any crop"""
 
-    min_resize_value: int | None = flag(None, "Brings the shorter side to this.", at_least=1)
+    min_resize_value: int | None = flag(
+        None, "Brings the shorter side to this.", at_least=1, at_most=limits.IMAGE_SIDE
+    )
     max_resize_value: int | None = flag(None, "Keeps the longer side within this.", at_least=1)
-    resize_factor: int | None = flag(None, "Makes each side a multiple of it, plus 1.", at_least=1)
+    resize_factor: int | None = flag(
+        None, "Makes each side a multiple of it, plus 1.", at_least=1, at_most=limits.IMAGE_SIDE
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

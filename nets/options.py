@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Collection
 from typing import Any
 
-from slimtrain import errors
+from slimtrain import errors, limits
 from slimtrain.errors import UserError
 from slimtrain.layers import Scope, Tensor
 
@@ -28,6 +28,13 @@ def check_kind(option: str, value: Any, default: Any) -> None:
         return
     if not fits:
         raise UserError(f"{option} is {value!r}. Give {wanted}.")
+
+
+def check_limit(option: str, value: Any) -> None:
+    """Refuses a size at which building the net would exhaust the memory, or take hours."""
+    most = limits.NET_OPTIONS.get(option)
+    if most and any(isinstance(x, numbers.Real) and float(x) > most for x in listed(value)):
+        raise UserError(f"{option} is {value!r}. Give at most {most:,}.")
 
 
 def check_positive(option: str, value: float) -> None:

@@ -18,7 +18,7 @@ from slimtrain.nets.backbone import Backbone
 from slimtrain.nets.hub import repository
 from slimtrain.nets.hub.hub_backbone import HubBackbone
 from slimtrain.nets.keras_backbone import steady_paths
-from slimtrain.nets.options import check_kind
+from slimtrain.nets.options import check_kind, check_limit
 from slimtrain.nets.published import PUBLISHED, Published
 
 
@@ -210,6 +210,8 @@ def _check_options(row: Backbone, options: dict[str, Any]) -> None:
             known = ", ".join(defaults)
             raise UserError(f"{row.name} has no option {option!r}. Its options: {known}")
         check_kind(option, value, defaults[option])
+        if isinstance(row, NetSpec) and row.is_of_the_zoo:
+            check_limit(option, value)
 
 
 def _check_shape(row: Backbone, shape: tuple[int | None, ...]) -> None:

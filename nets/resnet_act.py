@@ -16,6 +16,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from slimtrain import limits
 from slimtrain.errors import UserError
 from slimtrain.layers import (
     BatchNorm,
@@ -54,6 +55,8 @@ def units_of(model: Any) -> tuple[int, ...]:
             f"model is {model!r}. Give 50, 101, 152, 200, or the units of four blocks, as in "
             "'3_4_23_3' (in YAML and --model_options, with the quotes)."
         )
+    if max(counts) > limits.REPEATS:
+        raise UserError(f"model is {model!r}. Give each block at most {limits.REPEATS} units.")
     return counts
 
 

@@ -8,7 +8,14 @@ from typing import Any, Self
 from slimtrain import errors
 from slimtrain.errors import UserError
 from slimtrain.layers import BatchNorm
-from slimtrain.nets.options import check_choice, check_kind, check_positive, listed, positive_ints
+from slimtrain.nets.options import (
+    check_choice,
+    check_kind,
+    check_limit,
+    check_positive,
+    listed,
+    positive_ints,
+)
 from slimtrain.nets.segmentation import cell_files
 
 _SLOWEST_DECAY = 0.9997
@@ -78,6 +85,7 @@ class ModelOptions:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             check_kind(field.name, getattr(self, field.name), field.default)
+            check_limit(field.name, getattr(self, field.name))
         for name, value in self._canonical().items():
             object.__setattr__(self, name, value)
         self._check_ranges()

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from slimtrain import limits
 from slimtrain.flags import flag, redefault
 from slimtrain.flags.recipes import Reidentification
 
@@ -23,4 +24,6 @@ class Flags(Reidentification):
     loss_mode: str = flag(
         "cosine-softmax", "The loss.", choices=("cosine-softmax", "triplet", "magnet")
     )
-    images_per_identity: int = flag(4, "K: a batch has --batch_size / K identities.", at_least=1)
+    images_per_identity: int = flag(
+        4, "K: a batch has --batch_size / K identities.", at_least=1, at_most=limits.BATCH_SIZE
+    )

@@ -30,7 +30,9 @@ class Flags(RecipeFlags):
         "What halts: nothing, each image, or each position.",
         choices=("vanilla", "act", "act_early_stopping", "sact"),
     )
-    base_channels: int = flag(64, "The inner width of the first block.", at_least=1)
+    base_channels: int = flag(
+        64, "The inner width of the first block.", at_least=1, at_most=limits.WIDTH
+    )
     image_size: int = flag(224, "The side of the images.", at_least=1, at_most=limits.IMAGE_SIDE)
     preprocessing_name: str = flag("inception", "inception, vgg, cifarnet or lenet.")
     tau: float = flag(

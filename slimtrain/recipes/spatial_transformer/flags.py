@@ -13,7 +13,9 @@ class Flags(Backbone, RecipeFlags):
 
     model_name: str = redefault(Backbone, "model_name", "inception_v2")
     feature_maps: str | None = flag(None, "The end point at which towers end. Unset, the last map.")
-    num_transformers: int = flag(2, "The crops of each image, each with a tower.", at_least=1)
+    num_transformers: int = flag(
+        2, "The crops of each image, each with a tower.", at_least=1, at_most=limits.REPEATS
+    )
     crop_size: tuple[int, int] | None = flag(
         None, "Unset, --image_size.", at_least=2, at_most=limits.IMAGE_SIDE
     )

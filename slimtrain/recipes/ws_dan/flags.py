@@ -18,7 +18,7 @@ class Flags(Backbone, RecipeFlags):
     feature_maps: str | None = flag(
         None, "The end point to pool. Unset, Mixed_6e of inception_v3, or a net's last map."
     )
-    num_parts: int = flag(32, "The number of attention maps.", at_least=1)
+    num_parts: int = flag(32, "The number of attention maps.", at_least=1, at_most=limits.WIDTH)
     center_loss_weight: float = flag(1.0, "The weight of the centre loss.", at_least=0)
 
     batch_size: int = redefault(RecipeFlags, "batch_size", 16)
