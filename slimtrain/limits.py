@@ -1,6 +1,6 @@
 """The most that slimtrain takes. Each is above what people bring, and below what ends a machine."""
 
-__all__ = ["BATCH_SIZE", "IMAGE_SIDE"]
+__all__ = ["BATCH_SIZE", "IMAGE_SIDE", "REPEATS", "WIDTH"]
 
 # A file of a few kilobytes can claim a size that no memory holds. This many take 360 MB.
 IMAGE_PIXELS = 120_000_000
