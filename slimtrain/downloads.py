@@ -1,7 +1,10 @@
-"""Downloads a file into the cache, once."""
+"""Downloads a file into the cache, once, and explains why any download has failed."""
 
 import contextlib
+import errno
 import hashlib
+import http.client
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -13,8 +16,13 @@ from slimtrain import files
 from slimtrain.console import log, progress_bar
 from slimtrain.errors import DamagedFileError, UserError
 
+TIMEOUT_SECONDS = 60
+
 _CHUNK = 1 << 18
-_TIMEOUT_SECONDS = 60
+_MOST_CHARACTERS = 400
+_CUT_OFF = "ChunkedEncodingError|IncompleteRead|peer closed|Consistency check failed"
+_CURE = "Check the address and try again, or fetch the file another way and give its path."
+_CURE_FOR_A_PROXY = "Check its address, user and password in HTTPS_PROXY and HTTP_PROXY."
 
 
 def is_url(path: str) -> bool:
@@ -61,13 +69,15 @@ def download(url: str) -> str:
     )
     name = re.split("[?#]", address)[0].rpartition("/")[2]
     name = re.sub(r"[^\w.-]", "_", name)[-100:].lstrip(".") or "download"
-    with files.writing(folder), _pooch_muted():
+    with files.writing(folder), muted(pooch.get_logger()):
         try:
             return pooch.retrieve(address, checksum or None, name, folder, downloader=_fetch)
         except UserError:
             raise
         except ValueError as error:
-            raise _failed(address, f"its SHA-256 checksum is not {checksum}") from error
+            raise UserError(
+                f"cannot download {shown(address)}: its SHA-256 checksum is not {checksum}. {_CURE}"
+            ) from error
 
 
 def _fetch(url: str, temporary: str, _: object) -> None:
@@ -79,14 +89,14 @@ def _fetch(url: str, temporary: str, _: object) -> None:
         fetch = pooch.HTTPDownloader(
             bar,
             _CHUNK,
-            timeout=_TIMEOUT_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             headers={"Accept-Encoding": "identity"},
             hooks={"response": _as_sent},
         )
         try:
             fetch(url, temporary, None)
         except (requests.RequestException, ValueError) as error:
-            raise _failed(url, _reason(error)) from error
+            raise failure(f"download {shown(url)}", error, _CURE) from error
 
 
 def _as_sent(response: requests.Response, **_: object) -> None:
@@ -94,30 +104,37 @@ def _as_sent(response: requests.Response, **_: object) -> None:
     response.raw.headers.discard("Content-Encoding")
 
 
-def _reason(error: BaseException) -> str:
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        return f"the server answered {error.response.status_code} {error.response.reason}"
-    if isinstance(error, requests.exceptions.ChunkedEncodingError):
-        return "it was cut off"
-    # requests wraps the system's own words, such as "Connection refused", in several errors.
-    while not getattr(error, "strerror", None) and (cause := error.__cause__ or error.__context__):
-        error = cause
-    return getattr(error, "strerror", None) or str(error)
+def failure(what: str, error: BaseException, cure: str) -> UserError:
+    """Returns a short error for what any HTTP client raised.
+
+    requests, urllib3 and httpx share no base class, and wrap the cause in errors of their own.
+    """
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    kinds = " ".join(type(one).__name__ for one in chain)
+    reason = getattr(chain[-1], "strerror", None) or " ".join(str(chain[-1]).split())
+    for one in chain:
+        if status := getattr(getattr(one, "response", None), "status_code", None):
+            reason = f"the server answered {status} {http.client.responses.get(status, '')}"
+    if "Timeout" in kinds:
+        reason = "it timed out"
+    elif re.search(_CUT_OFF, f"{kinds} {reason}"):
+        reason = "it was cut off"
+    if "Proxy" in kinds or re.search(r"(answered|code:) 407", reason):
+        reason, cure = f"the proxy failed ({reason})", _CURE_FOR_A_PROXY
+    elif getattr(error, "filename", None) or getattr(error, "errno", None) == errno.ENOSPC:
+        reason, cure = str(error), "Check the cache's folder, its permissions and the free space."
+    reason = re.sub(r"https?://\S+", lambda url: shown(url[0]), reason)[:_MOST_CHARACTERS]
+    return UserError(f"cannot {what}: {reason.rstrip('. ') or kinds}. {cure}")
 
 
 @contextlib.contextmanager
-def _pooch_muted() -> Iterator[None]:
-    """Its log advises on arguments of its own, which our users cannot pass."""
-    logger = pooch.get_logger()
-    was_disabled, logger.disabled = logger.disabled, True
+def muted(logger: logging.Logger) -> Iterator[None]:
+    """A client's log repeats each try, and advises on arguments that our users cannot pass."""
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logger.disabled = was_disabled
-
-
-def _failed(url: str, reason: str) -> UserError:
-    return UserError(
-        f"cannot download {shown(url)}: {reason.replace(url, shown(url))}. Check the address and "
-        "try again, or fetch the file another way and give its path."
-    )
+        logger.setLevel(level)

@@ -11,8 +11,8 @@ INTERNALS = ROOT / "slimtrain" / "internals.py"
 PRIVATE_MODULE = re.compile(
     r"(tensorflow|tf|keras)\.(python|core|compiler|tools|lite\.python|src|(.+\.)?_\w+)\b"
 )
-# The public methods of a named tuple, `os._exit`, and TFDS's switch, which is not TensorFlow's.
-ALLOWED = {"_asdict", "_fields", "_replace", "_exit", "_is_gcs_disabled"}
+# The public methods of a named tuple, `os._exit`, and two of TFDS's, which is not TensorFlow.
+ALLOWED = {"_asdict", "_fields", "_replace", "_exit", "_is_gcs_disabled", "_open_url"}
 ALLOWED |= {"tf.__version__", "keras.__version__"}
 
 

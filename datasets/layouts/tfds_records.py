@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import visibility
+from tensorflow_datasets.core.download import downloader
 from tensorflow_datasets.core.utils import gcs_utils
 
-from slimtrain import archives, errors
+from slimtrain import archives, downloads, errors
 from slimtrain.console import log
 from slimtrain.datasets import split_names
 from slimtrain.datasets.layouts.found import Found, Hints, Pairs, Split
@@ -161,15 +162,18 @@ def _key(builder: Any, kind: type, usual: str) -> str:
 
 def _prepare(builder: Any) -> None:
     log.info("Downloading and preparing tfds:%s in %s", builder.name, builder.data_dir)
+    # TFDS sets no timeout, and would wait for ever on a server that has stalled.
+    open_url = downloader._open_url
+    downloader._open_url = functools.partial(open_url, timeout=downloads.TIMEOUT_SECONDS)
     try:
         builder.download_and_prepare(
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )
     except Exception as error:  # Each dataset has its own code to download and unpack with.
-        raise UserError(
-            f"cannot prepare tfds:{builder.name}: {_gist(error)}\n"
-            "If it is prepared elsewhere, give TFDS's folder as --dataset_dir."
-        ) from error
+        cure = "Try again. If it is prepared elsewhere, give TFDS's folder as --dataset_dir."
+        raise downloads.failure(f"prepare tfds:{builder.name}", error, cure) from error
+    finally:
+        downloader._open_url = open_url
 
 
 def _parts(builder: Any, split: str) -> list[Any]:

@@ -3,16 +3,21 @@
 import contextlib
 import importlib
 import json
+import logging
 import os
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from slimtrain import files
+from slimtrain import downloads, files
 from slimtrain.errors import DamagedFileError, UserError
 
 SCHEME = "hf://"
 CONFIG, PROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
+_CURE = (
+    "Check the name and the network, and try again. A gated model needs `hf auth login`. Offline, "
+    "name a downloaded folder instead."
+)
 
 
 def is_named(name: str) -> bool:
@@ -61,23 +66,22 @@ class Repository:
         with contextlib.suppress(ValueError):
             if isinstance(content := json.loads(files.read_bytes(path)), dict):
                 return content
-        raise DamagedFileError(f"{path} is cut off or corrupt. Download it again.")
+        raise DamagedFileError(
+            f"{os.path.realpath(path)} is cut off or corrupt. Delete it, and download it again."
+        )
 
     @contextlib.contextmanager
     def _explaining(self, file: str) -> Iterator[None]:
         faults = extra("huggingface_hub.errors")
         try:
-            yield
+            with downloads.muted(logging.getLogger("huggingface_hub")):
+                yield
         except faults.RemoteEntryNotFoundError as error:
             raise self._lack(file) from error
         except faults.HFValidationError as error:
             raise UserError(f"{self.name} names no model. Write {SCHEME}OWNER/NAME.") from error
-        except OSError as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise UserError(
-                f"cannot get {file} of {self.name}: {reason}\nCheck the name and the network. A "
-                "gated model needs `hf auth login`. Offline, name a downloaded folder instead."
-            ) from error
+        except Exception as error:  # Its HTTP clients' errors share no other base.
+            raise downloads.failure(f"get {file} of {self.name}", error, _CURE) from error
 
     def _lack(self, file: str) -> UserError:
         only = " Other formats can hold code, and are never read." if file == WEIGHTS else ""
