@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-import pillow_heif
+import pi_heif
 import tensorflow as tf
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
@@ -18,7 +18,7 @@ from slimtrain.datasets.source import UnreadableError
 _TOO_LARGE = f"it has more than the limit of {limits.IMAGE_PIXELS:,} pixels; scale it down"
 NO_IMAGE = "it is no image in a known format"
 
-pillow_heif.register_heif_opener()
+pi_heif.register_heif_opener()
 # Pillow knows many more formats, some of which it reads by running another program.
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "HEIF")
 

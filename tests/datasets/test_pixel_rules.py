@@ -10,6 +10,7 @@ from slimtrain.datasets import images
 from slimtrain.datasets.pixel_rules import USUAL, PixelRules
 from slimtrain.errors import UserError
 from tests.datasets.support import encode, read_all, record, write_files, write_records
+from tests.support import ROOT
 
 RAMP = np.arange(256).reshape(16, 16)
 INK = np.eye(16, dtype=np.uint8)[..., np.newaxis]
@@ -94,10 +95,9 @@ def test_records_decode_as_slims_did(tmp_path):
 
 
 def test_a_phones_photo_is_read_upright(tmp_path):
+    """The file holds these pixels, with EXIF's orientation 6. No dependency can write HEIC."""
     pixels = np.zeros((32, 64, 3), np.uint8)
     pixels[:16] = 250
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    write_files(tmp_path, {"a.HEIC": encode(pixels, "HEIF", quality=95, exif=exif.tobytes())})
+    write_files(tmp_path, {"a.HEIC": (ROOT / "tests/datasets/turned.heic").read_bytes()})
     (found,) = read_all(datasets.open_files([tmp_path / "a.HEIC"]))
     np.testing.assert_allclose(found["image"].astype(int), np.rot90(pixels, -1), atol=12)
