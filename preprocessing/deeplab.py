@@ -77,8 +77,8 @@ def preprocess(
             scale = _scale(scale_seed, min_scale_factor, max_scale_factor, scale_factor_step_size)
             sizes += [_scaled(sizes[-1], scale)]
         # Cropping before padding gives the same window, and spares padding what is cut away.
-        box = ops.random_box(sizes[-1], *tf.unstack(tf.minimum(sizes[-1], crop_size)), crop_seed)
-        planes = _window(planes, sizes[1:], box)
+        height, width = tf.unstack(tf.minimum(sizes[-1], crop_size))
+        planes = _window(planes, sizes[1:], ops.random_box(sizes[-1], height, width, crop_seed))
         if color_jitter:
             planes["image"] = _jitter(planes["image"], color_jitter, flip_seed)
         planes = _flip(_pad_window(planes, crop_size, fills), flip_seed)
