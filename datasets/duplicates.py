@@ -129,7 +129,7 @@ def _chains(patterns: np.ndarray) -> np.ndarray:
     """Joins the patterns of each chain that stands apart from the others."""
     surely, *further = _DISTANCES
     ones, others, lengths = _links(patterns, further[-1])
-    kept = {share: lengths < surely for share in (1, _TIGHT)}
+    kept = dict.fromkeys((1, _TIGHT), lengths < surely)
     for distance in further:
         is_short = lengths < distance
         chains = _components(ones[is_short], others[is_short], len(patterns))

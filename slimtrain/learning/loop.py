@@ -329,7 +329,8 @@ class _Loop:
             report = log.warning if self.limit < math.inf else log.info
             report("The data ended at step %d. Repeat it to train for longer.", now)
         last_hooks = self._uncalled if reason < _SIGNALS else []
-        self.saver.awaits_hooks = bool(last_hooks)
+        # Even with no hook left, a last save that is cut off is to be repeated.
+        self.saver.awaits_hooks = reason < _SIGNALS
         self._check_divergence()
         with contextlib.ExitStack() as until_saving:
             if run.lags:

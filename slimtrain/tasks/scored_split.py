@@ -138,7 +138,7 @@ def for_validation(source: datasets.Source, shared: np.ndarray) -> datasets.Sour
     if shared.all():
         raise UserError(
             f"{_overlap(source, shared)} Validate on others, or leave validation out with "
-            "--eval_every_n_steps= (an empty value). If they only look alike, add "
+            "--eval_every_n_steps= (an empty value). If they only look alike, start a run with "
             "--group_by=nothing."
         )
     return unseen(source, shared)

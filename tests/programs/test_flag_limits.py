@@ -19,7 +19,7 @@ COSTS_NOTHING = {
     *("image_pooling_crop_size", "verbosity", "seed"),
 }
 IS_HELD_TO_SOMETHING_ELSE = {
-    *("task", "worker_replicas", "folds", "fold", "ignore_label", "mask_threshold"),
+    *("task", "worker_replicas", "fold", "ignore_label", "mask_threshold"),
     *("output_stride", "decoder_output_stride", "group_norm_groups"),
 }
 SCALES = ("min_scale_factor", "max_scale_factor", "eval_scales", "inference_scales")
