@@ -129,7 +129,7 @@ def _chains(patterns: np.ndarray) -> np.ndarray:
     """Joins the patterns of each chain that stands apart from the others."""
     surely, *further = _DISTANCES
     ones, others, lengths = _links(patterns, further[-1])
-    kept = dict.fromkeys((1, _TIGHT), lengths < surely)
+    kept = np.tile(lengths < surely, (2, 1))
     for distance in further:
         is_short = lengths < distance
         chains = _components(ones[is_short], others[is_short], len(patterns))
@@ -137,9 +137,8 @@ def _chains(patterns: np.ndarray) -> np.ndarray:
         np.maximum.at(longest, chains[ones[is_short]], lengths[is_short])
         gaps = _gaps(patterns[np.unique(chains, return_index=True)[1]], longest >= surely)
         reach = np.minimum(_REACH * gaps**2, further[-1])
-        for share, is_kept in kept.items():
-            is_kept |= is_short & (longest < share * reach)[chains[ones]]
-    return np.stack([_components(ones[x], others[x], len(patterns)) for x in kept.values()])
+        kept |= is_short & (longest < np.outer((1, _TIGHT), reach))[:, chains[ones]]
+    return np.stack([_components(ones[x], others[x], len(patterns)) for x in kept])
 
 
 def _links(patterns: np.ndarray, distance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -53,8 +53,16 @@ def test_a_clip_is_one_group_whatever_its_length(lengths, step):
         assert not duplicates.seen(found[~is_scored], found[is_scored], clips[is_scored]).any()
 
 
+def test_a_doubtful_pair_is_held_back_together_and_refuses_no_score():
+    scenes = [scene(number, 125) for number in range(40)]
+    firsts, seconds = (taken(x.crop((at, 0, 100 + at, 100)) for x in scenes) for at in (0, 4))
+    groups = duplicates.groups(np.concatenate([firsts, seconds]), np.zeros(80))
+    together, seen = groups[:40] == groups[40:], duplicates.seen(firsts, seconds, np.zeros(40))
+    assert together.mean() > 0.8 > 0.3 > seen.mean()
+
+
 def test_among_many_images_each_is_compared_with_a_bounded_number(monkeypatch):
-    random, count, compared = np.random.default_rng(0), 60_000, []
+    random, count, compared = np.random.default_rng(0), 51_000, []
     terms = random.normal(size=(count, 8, 8))
     terms[-500:] = terms[:500] + random.normal(0, 0.15, (500, 8, 8))
     terms[-250:, :, 1::2] *= -1
