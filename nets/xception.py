@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-import keras
-
 from slimtrain.layers import (
     BatchNorm,
     GroupNorm,
@@ -21,11 +19,11 @@ from slimtrain.layers import (
     dropout,
     fixed_padding,
     recorded,
-    serializable,
     softmax,
     spatial_mean,
     truncated_normal,
 )
+from slimtrain.layers.functions import clip6
 from slimtrain.nets import heads
 from slimtrain.nets.options import Atrous, check_choice, grid_rates
 from slimtrain.nets.registry import register
@@ -59,11 +57,6 @@ TABLES = {
     65: _blocks([(128, 2), (256, 2), (728, 2)], middle_units=16),
     71: _blocks([(128, 2), (256, 1), (256, 2), (728, 1), (728, 2)], middle_units=16),
 }
-
-
-@serializable
-def clip6(x: Tensor) -> Tensor:
-    return keras.ops.clip(x, -6.0, 6.0)
 
 
 def module(

@@ -1,6 +1,6 @@
 """`Scope`, and the Keras layers that carry slim's variable names."""
 
-from slimtrain.layers import verdict  # noqa: F401  (so that a Keras export loads)
+from slimtrain.layers import keras_names
 from slimtrain.layers.base import ScopedLayer, SteppedLayer, find_layers, serializable
 from slimtrain.layers.functions import (
     activate,
@@ -29,6 +29,8 @@ from slimtrain.layers.parametric import prelu
 from slimtrain.layers.regularizers import l1_regularizer, l2_regularizer
 from slimtrain.layers.resize import resize_bilinear, resize_like, resize_nearest, scale_dimension
 from slimtrain.layers.scope import Scope, Tensor
+
+keras_names.register()
 
 __all__ = [
     "BatchNorm",

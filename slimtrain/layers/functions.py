@@ -10,7 +10,7 @@ import keras
 
 from slimtrain.errors import UserError
 from slimtrain.layers import activations, kernels
-from slimtrain.layers.base import layer_name
+from slimtrain.layers.base import layer_name, serializable
 from slimtrain.layers.pools import Pool
 from slimtrain.layers.scope import Scope, Tensor
 from slimtrain.layers.stochastic import Dropout
@@ -18,6 +18,11 @@ from slimtrain.layers.transposed import ConvTranspose
 
 # One number for every spatial axis, or one for each.
 Size = int | Sequence[int]
+
+
+@serializable
+def clip6(x: Tensor) -> Tensor:
+    return keras.ops.clip(x, -6.0, 6.0)
 
 
 def conv(
