@@ -4,7 +4,7 @@ import contextlib
 import functools
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pi_heif
@@ -15,7 +15,7 @@ from slimtrain import limits
 from slimtrain.datasets.pixel_rules import AS_SLIM, USUAL, PixelRules
 from slimtrain.datasets.source import UnreadableError
 
-_TOO_LARGE = f"it has more than the limit of {limits.IMAGE_PIXELS:,} pixels; scale it down"
+TOO_LARGE = f"it has more than the limit of {limits.IMAGE_PIXELS:,} pixels; scale it down"
 NO_IMAGE = "it is no image in a known format"
 
 pi_heif.register_heif_opener()
@@ -32,7 +32,7 @@ _SMALL_WEBP = (
 # Of 24 bits only: TensorFlow would take the indices of a BMP with a palette for shades of grey.
 _SMALL_BMP = r"BM\C{16}(\C[\x00-\x1f]\x00\x00){2}\C{2}\x18\x00"
 _NATIVE = rf"({SMALL_PNG}|{_SMALL_WEBP}|{_SMALL_BMP})\C*"
-_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_JPEG_START, _JPEG_END, _PNG_START = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PNG"
 # An EXIF orientation other than upright, in either byte order.
 _TURNED = (
     r"\C*(\x12\x01\x03\x00\x01\x00\x00\x00|\x01\x12\x00\x03\x00\x00\x00\x01\x00)[\x02-\x08]\x00\C*"
@@ -55,7 +55,7 @@ def decode(
     is_jpeg = tf.strings.substr(data, 0, len(_JPEG_START)) == _JPEG_START
     native = tf.cond(
         is_jpeg,
-        lambda: tf.cond(_has_jpeg_end(data), lambda: _is_small_jpeg(data), lambda: False),
+        lambda: tf.cond(has_jpeg_end(data), lambda: _is_small_jpeg(data), lambda: False),
         lambda: tf.strings.regex_full_match(tf.strings.substr(data, 0, 32), _NATIVE),
     )
     if upright:
@@ -69,9 +69,17 @@ def decode(
         exact = functools.partial(tf.io.decode_jpeg, data, channels, dct_method="INTEGER_ACCURATE")
         return tf.cond(is_jpeg, exact, usual) if rules.exact_jpeg else usual()
 
+    return by_the_rules(data, channels, rules, plainly)
+
+
+def by_the_rules(
+    data: tf.Tensor, channels: int, rules: PixelRules, plainly: Callable[[], tf.Tensor]
+) -> tf.Tensor:
+    """Decodes a PNG that is deep or transparent, and leaves any other file to `plainly`."""
     if rules == AS_SLIM:
         return tf.ensure_shape(plainly(), [None, None, channels])
-    start = tf.strings.substr(data, 0, tf.where(is_jpeg, 0, _PNG_CHUNKS_REACH))
+    is_png = tf.strings.substr(data, 0, len(_PNG_START)) == _PNG_START
+    start = tf.strings.substr(data, 0, tf.where(is_png, _PNG_CHUNKS_REACH, 0))
     needs_rules = tf.strings.regex_full_match(start, _DEEP_OR_CLEAR_PNG)
     image = tf.cond(needs_rules, lambda: _decode_png(data, channels, rules), plainly)
     return tf.ensure_shape(image, [None, None, channels])
@@ -96,7 +104,7 @@ def _is_small_jpeg(data: tf.Tensor) -> tf.Tensor:
     return shape[0] * shape[1] <= limits.IMAGE_PIXELS
 
 
-def _has_jpeg_end(data: tf.Tensor) -> tf.Tensor:
+def has_jpeg_end(data: tf.Tensor) -> tf.Tensor:
     """Keeps a cut-off file from libjpeg, which would complain on stderr and name no file."""
     return tf.cond(
         tf.strings.substr(data, -len(_JPEG_END), len(_JPEG_END)) == _JPEG_END,
@@ -166,7 +174,7 @@ def size_of(data: bytes, *, upright: bool = False) -> tuple[int, int]:
 
 def if_plain(data: bytes, *, upright: bool = False, rules: PixelRules = USUAL) -> bytes | None:
     """Returns `data` if TensorFlow 1 would decode it rightly: a JPEG or PNG that needs no more."""
-    if not data.startswith((_JPEG_START, b"\x89PNG")):
+    if not data.startswith((_JPEG_START, _PNG_START)):
         return None
     with opened(data) as image:
         is_deep = image.format == "PNG" and data[_PNG_DEPTH_AT] == 16
@@ -187,10 +195,10 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
-                raise UnreadableError(_TOO_LARGE)
+                raise UnreadableError(TOO_LARGE)
             yield image
     except Image.DecompressionBombError:
-        raise UnreadableError(_TOO_LARGE) from None
+        raise UnreadableError(TOO_LARGE) from None
     except UnidentifiedImageError:
         reason = NO_IMAGE if data else "it is empty"
         raise UnreadableError(reason) from None
