@@ -6,7 +6,7 @@ import shlex
 import tensorflow as tf
 
 from slimtrain import archives, downloads, files
-from slimtrain.checkpoints import file_layout, frozen, run_folder, state_file
+from slimtrain.checkpoints import file_layout, foreign, frozen, run_folder, state_file
 from slimtrain.checkpoints.checkpoint import Checkpoint, SaverCheckpoint
 from slimtrain.console import log
 from slimtrain.errors import DamagedFileError, UserError, listing, nearest
@@ -98,6 +98,7 @@ def _open_file(path: str) -> Checkpoint:
         return frozen.FrozenGraph(path, graph)
     if path.endswith(".safetensors"):
         raise _of_a_hub(os.path.dirname(path) or ".")
+    foreign.refuse_if_known(path)
     if files.peek(path, 0, 23) == b"version https://git-lfs":
         raise DamagedFileError(
             f"{path} is a Git LFS pointer, not the checkpoint. Run `git lfs pull`."
