@@ -285,9 +285,18 @@ class ClassifierExport(Model, OthersWeights, LargePhotos, Rejection, Export):
     may_lack_weights = True
 
     batch_size: int | None = flag(
-        None, "Unset, the export takes batches of any size.", at_least=1, at_most=limits.BATCH_SIZE
+        None,
+        "Unset, the export takes batches of any size.",
+        at_least=1,
+        at_most=limits.BATCH_SIZE,
+        idle=when(lambda o: o.format == "keras", "in a Keras export"),
     )
     quantize: bool = flag(False, "TFLite becomes int8. The other formats get fake quantisation.")
+    mediapipe: bool = flag(
+        False,
+        "TFLite takes plain pixels and gives probabilities, as MediaPipe's ImageClassifier needs.",
+        refused=when(lambda o: o.format != "tflite", "without --format=tflite"),
+    )
     dataset_dir: str = flag(
         "",
         "The images that --quantize calibrates on. Without a checkpoint, it gives the classes.",
@@ -315,6 +324,8 @@ class ClassifierExport(Model, OthersWeights, LargePhotos, Rejection, Export):
 
     def check(self) -> None:
         super().check()
+        if self.mediapipe:
+            self.refuse(["threshold", "reject", "batch_size"], "with --mediapipe")
         if self.is_video_model and not self.num_frames:
             raise UserError("--is_video_model needs the length of a clip. Add --num_frames.")
         if self.checkpoint or self.pretrained:

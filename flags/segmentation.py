@@ -155,6 +155,11 @@ class SegmentationTraining(MaskLabels, Common, Augmentation, Loss, Policy, Train
     last_layers_contain_logits_only: bool = flag(
         False, "The last layers are the logits, and not all that follows the backbone."
     )
+    data_size: tuple[int, int] | None = flag(
+        None,
+        "The height and width that hold the images, for a TFLite export. Unset, they are measured.",
+        at_least=1,
+    )
     drop_path_keep_prob: float = flag(1.0, "Drop-path in a NAS backbone.", at_least=0, at_most=1)
     adam_epsilon: float = flag(
         1e-8,
@@ -308,7 +313,9 @@ class SegmentationExport(Common, Export):
         at_most=limits.CLASSES,
         automatic=True,
     )
-    crop_size: tuple[int, int] = _crop(f"{_PADDING} TFLite takes only this size.", idle=_IN_KERAS)
+    crop_size: tuple[int, int] = _crop(
+        f"{_PADDING} TFLite takes only this size: unset, that of the run's images.", idle=_IN_KERAS
+    )
     scales: tuple[float, ...] = flag(
         (1.0,),
         _SCALES,

@@ -17,6 +17,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef as NodeDef
 from tensorflow.core.framework.tensor_pb2 import TensorProto as TensorProto
 from tensorflow.core.framework.variable_pb2 import VariableDef as VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef as MetaGraphDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel as SavedModel
 from tensorflow.python.distribute.coordinator import coordinator_context
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_library, op_def_registry

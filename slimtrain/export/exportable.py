@@ -15,6 +15,7 @@ from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.variables import Variable
 
 Arrays = Mapping[str, np.ndarray]
+Call = Callable[[Tensor], dict[str, Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +53,9 @@ class Exportable:
         node_names: The name of each output in a GraphDef, where it is not the output's own.
         more_signatures: Further ones by name, which only a SavedModel can hold.
         is_training: Whether the signature runs the model in training mode, which is random.
-        metadata: What the file tells of itself besides its input, as JSON can hold it. Of these
+        metadata: What the file tells of itself besides its ports, as JSON can hold it. Of these
             keys, `class_names` and the `mean` and `std` of `preprocessing` go into TFLite's own.
+        integer_ports: Whether a quantised TFLite model takes and gives int8 in place of floats.
     """
 
     model: keras.Model
@@ -62,17 +64,17 @@ class Exportable:
     more_signatures: Mapping[str, Signature] = dataclasses.field(default_factory=dict)
     is_training: bool = False
     metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    integer_ports: bool = True
 
     @property
     def variables(self) -> dict[str, Variable]:
         named = variables.by_name(self.model) | quantization_ranges(self.model)
         return {name: variables.backing(variable) for name, variable in named.items()}
 
-    def as_json(self, **more: Any) -> str:
-        # `more` is what a format needs to read the weights back.
-        spec = self.signature.input
-        port = {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape.as_list()}
-        return json.dumps({"input": port, **self.metadata, **more})
+    def as_json(self, source: "Port", outputs: Sequence["Port"], **more: Any) -> str:
+        # The ports are the file's own. `more` is what a format needs to read the weights back.
+        ports = {"input": source.as_dict(), "outputs": [port.as_dict() for port in outputs]}
+        return json.dumps({**ports, **self.metadata, **more})
 
     @property
     def is_quantized(self) -> bool:
@@ -85,13 +87,13 @@ class Contents(NamedTuple):
 
     Attributes:
         metadata: What `Exportable.as_json` gave.
-        tensors: Reads the weights, by name.
-        call: Runs the model, in a format that has no weights by name.
+        load: Returns the function that runs the file in a graph, or of a Keras file the model.
+        tensors: Reads the weights, in a format that has them by name.
     """
 
     metadata: dict[str, Any]
-    tensors: Callable[[], Arrays] = dict
-    call: Callable[[Tensor], dict[str, Tensor]] | None = None
+    load: Callable[[], Call | keras.Model]
+    tensors: Callable[[], Arrays] | None = None
 
 
 def shapes(named: Mapping[str, Variable]) -> dict[str, list[int]]:
@@ -100,20 +102,38 @@ def shapes(named: Mapping[str, Variable]) -> dict[str, list[int]]:
 
 @dataclasses.dataclass(frozen=True)
 class Port:
-    """An input or an output, as a file declares it."""
+    """An input or an output, as a file declares it.
+
+    If it has a `scale`, its integers stand for `(level - zero_point) * scale`.
+    """
 
     name: str
     dtype: str
     shape: Sequence[int | None]
     note: str = ""
+    scale: float | None = None
+    zero_point: int = 0
 
     @classmethod
     def of(cls, name: str, tensor: Any, note: str = "") -> "Port":
         return cls(name, tf.as_dtype(tensor.dtype).name, tuple(tensor.shape), note)
 
+    def as_dict(self) -> dict[str, Any]:
+        levels = {"scale": self.scale, "zero_point": self.zero_point} if self.scale else {}
+        return {"name": self.name, "dtype": self.dtype, "shape": list(self.shape), **levels}
+
     def __str__(self) -> str:
         sides = ",".join("?" if side is None else str(side) for side in self.shape)
-        return f"{self.name}  {self.dtype} [{sides}]  {self.note}".rstrip()
+        note = (
+            f"(scale {self.scale:.9g}, zero point {self.zero_point})" if self.scale else self.note
+        )
+        return f"{self.name}  {self.dtype} [{sides}]  {note}".rstrip()
+
+
+def ports_of(function: Any) -> tuple[Port, list[Port]]:
+    """Returns the input and the outputs of what `Signature.trace` gave."""
+    (spec,), _ = function.structured_input_signature
+    return Port.of(spec.name, spec), [Port.of(*x) for x in function.structured_outputs.items()]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from slimtrain import console, errors, files
+from slimtrain.checkpoints import foreign
 from slimtrain.errors import UserError
 from slimtrain.export import comparison, graph_def, keras_file, onnx_file, saved_model, tflite
 from slimtrain.export.exportable import Exportable, Trial
@@ -30,8 +31,8 @@ FORMATS: dict[str, Any] = {
 _STARTS = {
     "graphdef": rb"(?s)\Z|node {|\n.{1,4}\n.[\w./-]+\x12",
     "keras": rb"\Z|PK",
-    "tflite": rb"(?s)\Z|.{4}TFL3",
-    "onnx": rb"(?s)\Z|" + onnx_file.START,
+    "tflite": foreign.TFLITE + rb"|\Z",
+    "onnx": foreign.ONNX + rb"|\Z",
 }
 
 

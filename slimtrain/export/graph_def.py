@@ -1,7 +1,7 @@
 """A `GraphDef` as TensorFlow 1 wrote it: frozen, or with empty variables for `freeze_graph`."""
 
 import json
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -9,8 +9,19 @@ from google.protobuf import text_format
 
 from slimtrain import files, internals
 from slimtrain.errors import UserError
-from slimtrain.export.exportable import Contents, Exportable, Port, Trial, shapes
+from slimtrain.export.batches import on_any_batch
+from slimtrain.export.exportable import (
+    Arrays,
+    Call,
+    Contents,
+    Exportable,
+    Port,
+    Trial,
+    ports_of,
+    shapes,
+)
 from slimtrain.internals import GraphDef, NodeDef
+from slimtrain.legacy.graphs import screening
 from slimtrain.variables import Variable
 
 METADATA_NODE = "slimtrain/metadata"
@@ -18,13 +29,17 @@ _LARGEST = 2**31
 
 
 def write(exportable: Exportable, path: str, *, frozen: bool = True, as_text: bool = False) -> None:
-    graph = _weightless(exportable)
+    function = exportable.signature.trace(exportable.model)
+    graph = _weightless(exportable, function)
     if frozen:
         _freeze(graph, exportable.variables)
     present = {node.name for node in graph.node} if frozen else set()
     used = {name: v for name, v in exportable.variables.items() if name in present}
     text = exportable.as_json(
-        variables=shapes(used), unused=sorted(exportable.variables.keys() - used)
+        *ports_of(function),
+        nodes={key: exportable.node_names.get(key, key) for key in function.structured_outputs},
+        variables=shapes(used),
+        unused=sorted(exportable.variables.keys() - used),
     )
     _become_constant(note := NodeDef(name=METADATA_NODE), tf.constant(text))
     # First, where a glance at the file finds it.
@@ -35,39 +50,56 @@ def write(exportable: Exportable, path: str, *, frozen: bool = True, as_text: bo
 def read(path: str) -> Contents | None:
     if tf.io.gfile.isdir(path) or METADATA_NODE.encode() not in (start := files.peek(path, 0, 64)):
         return None
-    data = files.read_bytes(path)
-    is_text = start.startswith(b"node {")
-    graph = text_format.Parse(data, GraphDef()) if is_text else GraphDef.FromString(data)
+    graph, metadata = _parsed(path, start.startswith(b"node {"))
     values = {node.name: node.attr["value"].tensor for node in graph.node if node.op == "Const"}
-    metadata = json.loads(values[METADATA_NODE].string_val[0])
     names = metadata["variables"]
-    return (
-        Contents(metadata, lambda: {n: tf.make_ndarray(values[n]) for n in names})
-        if names
-        else None
-    )
+
+    def load() -> Call:
+        if "nodes" not in metadata:
+            raise UserError(f"{path} runs only with its net's code. Name that, or export it again.")
+        screening.check_stored(graph)
+        function = as_function(graph, metadata["input"]["name"], metadata["nodes"], names)
+        return on_any_batch(
+            function, Port(**metadata["input"]), [Port(**x) for x in metadata["outputs"]]
+        )
+
+    def tensors() -> Arrays:
+        return {name: tf.make_ndarray(values[name]) for name in names}
+
+    return Contents(metadata, load, tensors) if names else None
 
 
 def try_out(exportable: Exportable, path: str, *, as_text: bool = False) -> list[Trial]:
     """Runs the file's graph. If it has no weights, it gets the model's."""
-    data, signature = files.read_bytes(path), exportable.signature
-    graph = text_format.Parse(data, GraphDef()) if as_text else GraphDef.FromString(data)
-    nodes = {key: exportable.node_names.get(key, key) for key in _output_keys(exportable)}
-    _prune(graph, nodes.values())
+    (graph, metadata), signature = _parsed(path, as_text), exportable.signature
+    _prune(graph, (nodes := metadata["nodes"]).values())
     _freeze(graph, exportable.variables)
-    weights = _taken_out(graph, exportable.variables)
+    function = as_function(graph, signature.input.name, nodes, exportable.variables)
+    outputs = function.structured_outputs
+    ports = [Port.of(n, outputs[key], "" if n == key else f"({key})") for key, n in nodes.items()]
+    arrays = {key: x.numpy() for key, x in function(tf.constant(signature.example)).items()}
+    return [Trial(signature, Port.of(signature.input.name, function.inputs[0]), ports, arrays)]
+
+
+def as_function(
+    graph: GraphDef, source: str, outputs: Mapping[str, str], weights: Container[str] = ()
+) -> Any:
+    """Returns the function from one node to others, by key. `weights` are large constants."""
+    values = _taken_out(graph, weights)
 
     def load() -> None:
-        tf.import_graph_def(graph, tf.nest.map_structure(tf.identity, weights), name="")
+        tf.import_graph_def(graph, tf.nest.map_structure(tf.identity, values), name="")
 
     imported = tf.compat.v1.wrap_function(load, [])
     tensor = imported.graph.get_tensor_by_name
-    source = tensor(f"{signature.input.name}:0")
-    outputs = {key: tensor(f"{node}:0") for key, node in nodes.items()}
-    results = imported.prune(source, outputs)(tf.constant(signature.example))
-    ports = [Port.of(n, outputs[key], "" if n == key else f"({key})") for key, n in nodes.items()]
-    arrays = {key: value.numpy() for key, value in results.items()}
-    return [Trial(signature, Port.of(signature.input.name, source), ports, arrays)]
+    return imported.prune(tensor(f"{source}:0"), {k: tensor(f"{n}:0") for k, n in outputs.items()})
+
+
+def _parsed(path: str, is_text: bool) -> tuple[GraphDef, dict[str, Any]]:
+    data = files.read_bytes(path)
+    graph = text_format.Parse(data, GraphDef()) if is_text else GraphDef.FromString(data)
+    notes = {node.name: node.attr["value"] for node in graph.node if node.name == METADATA_NODE}
+    return graph, json.loads(notes[METADATA_NODE].tensor.string_val[0])
 
 
 def _taken_out(graph: GraphDef, names: Container[str]) -> dict[str, tf.Tensor]:
@@ -82,12 +114,7 @@ def _taken_out(graph: GraphDef, names: Container[str]) -> dict[str, tf.Tensor]:
     return values
 
 
-def _output_keys(exportable: Exportable) -> list[str]:
-    return list(exportable.signature.trace(exportable.model).structured_outputs)
-
-
-def _weightless(exportable: Exportable) -> GraphDef:
-    function = exportable.signature.trace(exportable.model)
+def _weightless(exportable: Exportable, function: Any) -> GraphDef:
     graph = function.graph.as_graph_def()
     outputs = tf.nest.pack_sequence_as(function.structured_outputs, function.outputs)
     names = {tensor.op.name: exportable.node_names.get(k, k) for k, tensor in outputs.items()}

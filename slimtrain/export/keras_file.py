@@ -1,15 +1,17 @@
-"""The Keras model itself, which loads once the modules of its layers are imported."""
+"""The Keras model itself, which loads after `import slimtrain.layers`."""
 
 import io
 import json
 import re
 import zipfile
+from collections.abc import Mapping
 
 import keras
+import tensorflow as tf
 
-from slimtrain import files, layers
+from slimtrain import files
 from slimtrain.errors import UserError
-from slimtrain.export.exportable import Arrays, Contents, Exportable, Port, Trial, shapes
+from slimtrain.export.exportable import Arrays, Contents, Exportable, Port, Signature, Trial, shapes
 from slimtrain.variables import backing
 
 SUFFIX = ".keras"
@@ -24,22 +26,33 @@ def write(exportable: Exportable, path: str) -> None:
     named = exportable.variables
     names = {id(variable): name for name, variable in named.items()}
     order = [names.get(id(backing(weight))) for weight in exportable.model.weights]
+    ports = _ports(exportable.model, exportable.signature)
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr(METADATA_FILE, exportable.as_json(variables=shapes(named), order=order))
+        text = exportable.as_json(*ports, variables=shapes(named), order=order)
+        archive.writestr(METADATA_FILE, text)
 
 
 def read(path: str) -> Contents | None:
-    if not path.endswith(SUFFIX):
+    if not path.endswith(SUFFIX) or tf.io.gfile.isdir(path) or files.peek(path, 0, 2) != b"PK":
         return None
     with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive:
         is_ours = METADATA_FILE in archive.namelist()
         metadata = json.loads(archive.read(METADATA_FILE)) if is_ours else {}
 
-    def tensors() -> Arrays:
-        weights = keras.saving.load_model(path).weights
-        return {name: x.numpy() for name, x in zip(metadata["order"], weights, strict=True) if name}
+    def load() -> keras.Model:
+        try:
+            return keras.saving.load_model(path)
+        except TypeError as error:
+            raise UserError(
+                f"{path} has layers that Keras does not know here. It loads {_needs(path)}. Name "
+                "a file of your own in --import_module."
+            ) from error
 
-    return Contents(metadata, tensors)
+    def tensors() -> Arrays:
+        pairs = zip(metadata["order"], load().weights, strict=True)
+        return {name: x.numpy() for name, x in pairs if name}
+
+    return Contents(metadata, load, tensors)
 
 
 def try_out(exportable: Exportable, path: str) -> list[Trial]:
@@ -47,19 +60,35 @@ def try_out(exportable: Exportable, path: str) -> list[Trial]:
         model, signature = keras.saving.load_model(path), exportable.signature
     except (TypeError, ValueError) as error:
         raise _not_serializable() from error
+    title = f"`keras.saving.load_model` loads it {_needs(path)}"
+    return [Trial(signature, *_ports(model, signature), signature.run(model), title)]
+
+
+def _ports(model: keras.Model, signature: Signature) -> tuple[Port, list[Port]]:
+    """The file holds the model alone, without what the signature does before and after it."""
     source = getattr(model, "inputs", [keras.Input(signature.input.shape[1:], name="images")])[0]
-    main = keras.tree.flatten(getattr(model, "outputs", None) or model(source))[0]
-    is_net = isinstance(model, layers.Net)
+    result = model.output if hasattr(model, "output") else model(source)
+    is_net = isinstance(result, tuple | list) and isinstance(result[-1], Mapping)
     note = "(a net gives the pair `logits, end_points`)" if is_net else ""
-    outputs = [Port.of("logits" if is_net else "output", main, note)]
-    title = f"`import {', '.join(_modules(model))}` before `keras.saving.load_model`"
-    return [Trial(signature, Port.of(source.name, source), outputs, signature.run(model), title)]
+    main = Port.of("logits" if is_net else "output", keras.tree.flatten(result)[0], note)
+    return Port.of(source.name, source), [main]
 
 
-def _modules(model: keras.Model) -> list[str]:
-    found = {type(layer).__module__ for layer in layers.find_layers(model, keras.Layer)}
-    ours = {re.sub(r"^(slimtrain\.(layers|nets)).*", r"\1", name) for name in found}
-    return sorted(name for name in ours if not name.startswith("keras."))
+def _needs(path: str) -> str:
+    """Says what defines the classes and the functions that a file names."""
+    with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive:
+        config = archive.read("config.json").decode()
+    names = set(re.findall(r'"(?:registered_name|config|activation)": "(\w+>\w+)"', config))
+    hubs = {name for name in names if name.startswith("keras_hub>")}
+    users = sorted(name.partition(">")[2] for name in names - hubs if not _is_ours(name))
+    words = "after `import slimtrain.layers`"
+    words += f" and the code that defines {', '.join(users)}" if users else ""
+    return words + (", with the package keras-hub installed" if hubs else "")
+
+
+def _is_ours(name: str) -> bool:
+    module = getattr(keras.saving.get_registered_object(name), "__module__", "")
+    return module.startswith(("slimtrain.", "keras."))
 
 
 def _not_serializable() -> UserError:

@@ -16,13 +16,12 @@ import tensorflow as tf
 from slimtrain import __version__, files
 from slimtrain.errors import UserError
 from slimtrain.export import other_runtimes
-from slimtrain.export.exportable import Contents, Exportable, Port, Trial
+from slimtrain.export.exportable import Contents, Exportable, Port, Trial, ports_of
 
 OPSET = 17
 PRODUCER = METADATA_KEY = "slimtrain"
 # A model's first fields are the version of its format and the name of its producer.
-START = rb"\x08[\x03-\x1f]\x12.[\w.-]{3}"
-_OURS = re.compile(rb"(?s)\x08.\x12\x09" + PRODUCER.encode())
+_OURS = rb"(?s)\x08.\x12\x09" + PRODUCER.encode()
 _LARGEST = 2**31
 _FATAL_ONLY = 4
 
@@ -45,7 +44,7 @@ def write(exportable: Exportable, path: str) -> None:
     signature, model = exportable.signature, exportable.model
     function = tf.function(lambda x: signature.function(model, x), autograph=False)
     with other_runtimes.dilating_natively(model), _unlogged():
-        outputs = function.get_concrete_function(signature.input).structured_outputs
+        traced = function.get_concrete_function(signature.input)
         convert = library("tf2onnx").convert.from_function
         handlers = {"BroadcastArgs": (_broadcast_shapes, ()), "Erfc": (_one_less_erf, ())}
         proto, _ = convert(function, [signature.input], opset=OPSET, custom_op_handlers=handlers)
@@ -53,23 +52,30 @@ def write(exportable: Exportable, path: str) -> None:
         raise UserError(
             f"ONNX has nothing for {', '.join(ops)}, which this net uses. Use another --format."
         )
+    _store_captures(proto.graph, traced)
+    source, outputs = ports_of(traced)
     for node in proto.graph.node:
         _pad_explicitly(node)
     # Callers who go by position find the main output first.
-    proto.graph.output.sort(key=lambda output: list(outputs).index(output.name))
+    proto.graph.output.sort(key=lambda output: [x.name for x in outputs].index(output.name))
     proto.producer_name, proto.producer_version = PRODUCER, __version__
-    proto.metadata_props.add(key=METADATA_KEY, value=exportable.as_json())
+    proto.metadata_props.add(key=METADATA_KEY, value=exportable.as_json(source, outputs))
     files.write(path, proto.SerializeToString())
 
 
 def read(path: str) -> Contents | None:
-    if tf.io.gfile.isdir(path):
+    if tf.io.gfile.isdir(path) or not re.match(_OURS, files.peek(path, 0, 32)):
         return None
-    if not _OURS.match(start := files.peek(path, 0, 32)):
-        is_foreign = path.endswith(".onnx") and re.match(START, start, re.DOTALL)
-        return Contents({}) if is_foreign else None
-    model = Runtime(files.read_bytes(path))
-    return Contents(json.loads(model.metadata[METADATA_KEY]), call=model.in_a_graph)
+    try:
+        model = Runtime(files.read_bytes(path))
+    except ValueError as error:
+        if isinstance(error, UserError) or "INVALID_PROTOBUF" in str(error):
+            raise
+        raise UserError(
+            f"this ONNX Runtime cannot load {path}. Upgrade it, or export again.\n{error}"
+        ) from error
+    call = other_runtimes.in_a_graph(model, model.source, model.outputs)
+    return Contents(json.loads(model.metadata.get(METADATA_KEY, "{}")), lambda: call)
 
 
 def try_out(exportable: Exportable, path: str) -> list[Trial]:
@@ -101,9 +107,6 @@ class Runtime:
             results = self._session.run(None, {self.source.name: values})
         return {port.name: x for port, x in zip(self.outputs, results, strict=True)}
 
-    def in_a_graph(self, values: tf.Tensor) -> dict[str, tf.Tensor]:
-        return other_runtimes.in_a_graph(self, self.source, self.outputs, values)
-
 
 def _check(exportable: Exportable) -> None:
     if exportable.is_quantized:
@@ -114,6 +117,15 @@ def _check(exportable: Exportable) -> None:
         raise UserError(
             "an ONNX file holds 2 GB, less than these weights. Use --format=saved_model."
         )
+
+
+def _store_captures(graph: Any, function: Any) -> None:
+    """The converter makes an input of each tensor that the function captured, as a ViT's does."""
+    captured = {inner.name: outer for outer, inner in function.graph.captures}
+    for port in [port for port in graph.input if port.name in captured]:
+        value = np.asarray(captured[port.name])
+        graph.initializer.append(library("onnx").numpy_helper.from_array(value, port.name))
+        graph.input.remove(port)
 
 
 def _broadcast_shapes(graph: Any, node: Any, *_: Any) -> None:

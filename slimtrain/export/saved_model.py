@@ -2,12 +2,27 @@
 
 import json
 import os
+from typing import Any
 
 import tensorflow as tf
 
 from slimtrain import files
 from slimtrain.checkpoints.checkpoint import SaverCheckpoint
-from slimtrain.export.exportable import Arrays, Contents, Exportable, Port, Signature, Trial, shapes
+from slimtrain.errors import UserError
+from slimtrain.export.batches import on_any_batch
+from slimtrain.export.exportable import (
+    Arrays,
+    Call,
+    Contents,
+    Exportable,
+    Port,
+    Signature,
+    Trial,
+    ports_of,
+    shapes,
+)
+from slimtrain.internals import SavedModel
+from slimtrain.legacy.graphs import screening
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 # What the folder holds.
@@ -22,16 +37,16 @@ def write(exportable: Exportable, path: str) -> None:
     owner.named, owner.rest = list(named.values()), owner_of(*functions.values())
     tf.saved_model.save(owner, path, functions)
     files.make_directory(os.path.dirname(metadata := os.path.join(path, METADATA_FILE)))
-    files.write(metadata, exportable.as_json(variables=shapes(named)))
+    ports = ports_of(functions[DEFAULT_SIGNATURE])
+    files.write(metadata, exportable.as_json(*ports, variables=shapes(named)))
 
 
 def read(path: str) -> Contents | None:
     folder = path.removesuffix("saved_model.pb") or "."
     if not tf.io.gfile.exists(os.path.join(folder, "saved_model.pb")):
         return None
-    if not tf.io.gfile.exists(file := os.path.join(folder, METADATA_FILE)):
-        return Contents({})
-    metadata = json.loads(files.read_bytes(file))
+    file = os.path.join(folder, METADATA_FILE)
+    metadata = json.loads(files.read_bytes(file)) if tf.io.gfile.exists(file) else {}
 
     def tensors() -> Arrays:
         stored = SaverCheckpoint(os.path.join(folder, "variables", "variables"))
@@ -39,18 +54,17 @@ def read(path: str) -> Contents | None:
         keys = {f"named/{number}/.ATTRIBUTES/VARIABLE_VALUE": name for number, name in names}
         return {keys[key]: value for key, value in stored.read(keys).items()}
 
-    return Contents(metadata, tensors)
+    return Contents(metadata, lambda: _load(folder), tensors)
 
 
 def try_out(exportable: Exportable, path: str) -> list[Trial]:
     loaded, trials = tf.saved_model.load(path), []
     for name, signature in _signatures(exportable).items():
         function = loaded.signatures[name]
-        ((key, spec),) = function.structured_input_signature[1].items()
-        outputs = [Port.of(*item) for item in sorted(function.structured_outputs.items())]
-        results = function(**{key: tf.constant(signature.example, spec.dtype)})
+        source, outputs = _ports(function)
+        results = function(**{source.name: tf.constant(signature.example, source.dtype)})
         arrays = {key: value.numpy() for key, value in results.items()}
-        trials.append(Trial(signature, Port.of(key, spec), outputs, arrays, f"signature {name}"))
+        trials.append(Trial(signature, source, outputs, arrays, f"signature {name}"))
     return trials
 
 
@@ -59,6 +73,34 @@ def owner_of(*functions: tf.types.experimental.ConcreteFunction) -> tf.Module:
     owner = tf.Module()
     owner.weights = list({id(v): v for f in functions for v in f.variables}.values())
     return owner
+
+
+def _load(folder: str) -> Call:
+    """Returns the main signature, if neither it nor loading it can do anything but compute."""
+    stored = SavedModel.FromString(files.read_bytes(os.path.join(folder, "saved_model.pb")))
+    nodes = [meta.object_graph_def.nodes for meta in stored.meta_graphs]
+    if len(nodes) != 1 or not nodes[0] or not all(map(_is_inert, nodes[0])):
+        raise UserError(f"{folder} holds more than functions and variables. Export it again.")
+    with files.reporting(f"read {folder}", "Copy or export it again."):
+        loaded = tf.saved_model.load(folder)
+    function = loaded.signatures[DEFAULT_SIGNATURE]
+    screening.check_stored(function.graph.as_graph_def())
+    source, outputs = _ports(function)
+    # The variables live only as long as `loaded` does.
+    return on_any_batch(
+        lambda x: loaded.signatures[DEFAULT_SIGNATURE](**{source.name: x}), source, outputs
+    )
+
+
+def _is_inert(node: Any) -> bool:
+    """Loading runs the functions that make a resource, and those that restore an object."""
+    restores = node.saveable_objects or node.registered_saver
+    return not restores and node.WhichOneof("kind") not in ("resource", "asset")
+
+
+def _ports(function: Any) -> tuple[Port, list[Port]]:
+    (source,) = function.structured_input_signature[1].items()
+    return Port.of(*source), [Port.of(*x) for x in sorted(function.structured_outputs.items())]
 
 
 def _signatures(exportable: Exportable) -> dict[str, Signature]:

@@ -1,6 +1,7 @@
 """A TFLite model: float32, or int8 from input to output if the model is quantised."""
 
 import dataclasses
+import itertools
 import json
 import os
 import re
@@ -14,9 +15,10 @@ from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 
 from slimtrain import files
+from slimtrain.checkpoints import foreign
 from slimtrain.errors import UserError
 from slimtrain.export import other_runtimes, tflite_metadata
-from slimtrain.export.exportable import Contents, Exportable, Port, Trial
+from slimtrain.export.exportable import Call, Contents, Exportable, Port, Trial
 from slimtrain.export.saved_model import owner_of
 
 METADATA_KEY = b"slimtrain"
@@ -29,9 +31,9 @@ def write(exportable: Exportable, path: str) -> None:
     if exportable.is_quantized:
         # The converter takes the ranges from the graph's fake quantisation, and needs no data.
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if exportable.signature.input.dtype.is_floating:
+        if exportable.integer_ports and exportable.signature.input.dtype.is_floating:
             converter.inference_input_type = tf.int8
-        if all(output.dtype.is_floating for output in function.outputs):
+        if exportable.integer_ports and all(x.dtype.is_floating for x in function.outputs):
             converter.inference_output_type = tf.int8
     model = flatbuffer_utils.convert_bytearray_to_object(bytearray(_convert(converter)))
     if exportable.is_quantized:
@@ -43,13 +45,17 @@ def write(exportable: Exportable, path: str) -> None:
 
 
 def read(path: str) -> Contents | None:
-    if tf.io.gfile.isdir(path) or files.peek(path, 0, 8)[4:] != b"TFL3":
+    if tf.io.gfile.isdir(path) or not re.match(foreign.TFLITE, files.peek(path, 0, 8)):
         return None
-    model = schema.Model.GetRootAs(data := files.read_bytes(path))
-    entries = map(model.Metadata, range(model.MetadataLength()))
-    ours = [model.Buffers(entry.Buffer()) for entry in entries if entry.Name() == METADATA_KEY]
-    metadata = json.loads(ours[0].DataAsNumpy().tobytes()) if ours else {}
-    return Contents(metadata, call=Runtime(data).in_a_graph)
+    data = files.read_bytes(path)
+    try:
+        model = schema.ModelT.InitFromPackedBuf(data)
+    except TypeError as error:  # An offset leads nowhere.
+        raise ValueError(error) from error
+    ours = [model.buffers[x.buffer].data for x in model.metadata or () if x.name == METADATA_KEY]
+    return Contents(
+        json.loads(ours[0].tobytes()) if ours else {}, lambda: Runtime(data).in_a_graph()
+    )
 
 
 class Runtime:
@@ -57,29 +63,22 @@ class Runtime:
 
     def __init__(self, data: bytes) -> None:
         interpreter = Interpreter(model_content=data, num_threads=os.cpu_count())
-        (self.source,) = interpreter.get_input_details()
-        self.outputs = interpreter.get_output_details()
+        self.source, self.outputs = _ports(schema.ModelT.InitFromPackedBuf(data))
         self._run, self._lock = interpreter.get_signature_runner(), threading.Lock()
 
     def __call__(self, values: np.ndarray) -> dict[str, np.ndarray]:
         with self._lock:
-            levels = self._run(**{self.source["name"]: _to_levels(values, self.source)})
-        return {one["name"]: _from_levels(levels[one["name"]], one) for one in self.outputs}
+            levels = self._run(**{self.source.name: _to_levels(values, self.source)})
+        return {one.name: _from_levels(levels[one.name], one) for one in self.outputs}
 
-    def in_a_graph(self, values: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = [
-            dataclasses.replace(_port(one), dtype="float32")
-            if one["quantization"][0]
-            else _port(one)
-            for one in self.outputs
-        ]
-        return other_runtimes.in_a_graph(self, _port(self.source), outputs, values)
+    def in_a_graph(self) -> Call:
+        outputs = [dataclasses.replace(x, dtype="float32") if x.scale else x for x in self.outputs]
+        return other_runtimes.in_a_graph(self, self.source, outputs)
 
 
 def try_out(exportable: Exportable, path: str) -> list[Trial]:
     model, signature = Runtime(files.read_bytes(path)), exportable.signature
-    outputs = [_port(output) for output in model.outputs]
-    return [Trial(signature, _port(model.source), outputs, model(signature.example))]
+    return [Trial(signature, model.source, model.outputs, model(signature.example))]
 
 
 def _convert(converter: Any) -> bytes:
@@ -98,11 +97,13 @@ def _check_integer(model: schema.ModelT) -> None:
     """The converter leaves in float what it has no int8 kernel for, and does not say so."""
     graph = model.subgraphs[0]
     floats = {i for i, t in enumerate(graph.tensors) if t.type == schema.TensorType.FLOAT32}
-    ops = {
-        flatbuffer_utils.opcode_to_name(model, op.opcodeIndex)
-        for op in graph.operators
-        if floats.intersection(op.inputs) and floats.intersection(op.outputs)
-    }
+
+    def is_float(op: schema.OperatorT) -> bool:
+        return bool(floats.intersection(op.inputs) and floats.intersection(op.outputs))
+
+    # What scales a float input, before its first rounding, is no part of the net.
+    later = itertools.dropwhile(is_float, graph.operators)
+    ops = {flatbuffer_utils.opcode_to_name(model, op.opcodeIndex) for op in filter(is_float, later)}
     if ops:
         raise UserError(
             f"TFLite cannot do this net's {', '.join(sorted(ops))} in int8. Leave out --quantize, "
@@ -120,11 +121,9 @@ def _name_tensors(model: schema.ModelT, order: list[str]) -> None:
 
 
 def _describe(model: schema.ModelT, exportable: Exportable) -> None:
-    graph = model.subgraphs[0]
-    tensors = [graph.tensors[index] for index in (*graph.inputs, *graph.outputs)]
-    source, *outputs = [(tensor.name.decode(), int(tensor.shape[-1])) for tensor in tensors]
+    source, outputs = _ports(model)
     entries = {
-        METADATA_KEY: exportable.as_json().encode(),
+        METADATA_KEY: exportable.as_json(source, outputs).encode(),
         tflite_metadata.KEY: tflite_metadata.flatbuffer(exportable.metadata, source, outputs),
     }
     for name, data in entries.items():
@@ -135,21 +134,28 @@ def _describe(model: schema.ModelT, exportable: Exportable) -> None:
         model.metadata = [*(model.metadata or ()), entry]
 
 
-def _to_levels(values: np.ndarray, details: dict[str, Any]) -> np.ndarray:
-    scale, zero = details["quantization"]
-    if not scale:
+def _to_levels(values: np.ndarray, port: Port) -> np.ndarray:
+    if not port.scale:
         return values
-    limits = np.iinfo(details["dtype"])
-    return np.clip(np.rint(values / scale) + zero, limits.min, limits.max).astype(limits.dtype)
+    limits, levels = np.iinfo(port.dtype), np.rint(values / port.scale) + port.zero_point
+    return np.clip(levels, limits.min, limits.max).astype(port.dtype)
 
 
-def _from_levels(levels: np.ndarray, details: dict[str, Any]) -> np.ndarray:
-    scale, zero = details["quantization"]
-    return (levels.astype(np.float32) - zero) * scale if scale else levels
+def _from_levels(levels: np.ndarray, port: Port) -> np.ndarray:
+    return (levels.astype(np.float32) - port.zero_point) * port.scale if port.scale else levels
 
 
-def _port(details: dict[str, Any]) -> Port:
-    scale, zero = details["quantization"]
-    shape = [None if side < 0 else int(side) for side in details["shape_signature"]]
-    note = f"(scale {scale:.9g}, zero point {zero})" if scale else ""
-    return Port(details["name"], np.dtype(details["dtype"]).name, shape, note)
+def _ports(model: schema.ModelT) -> tuple[Port, list[Port]]:
+    graph = model.subgraphs[0]
+    source, *outputs = (_port(graph.tensors[index]) for index in (*graph.inputs, *graph.outputs))
+    return source, outputs
+
+
+def _port(tensor: schema.TensorT) -> Port:
+    sides = tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature
+    shape = [None if side < 0 else int(side) for side in sides]
+    port = Port(tensor.name.decode(), flatbuffer_utils.type_to_name(tensor.type).lower(), shape)
+    if not (levels := tensor.quantization) or not np.any(levels.scale):
+        return port
+    scale, zero_point = float(levels.scale[0]), int(levels.zeroPoint[0])
+    return dataclasses.replace(port, scale=scale, zero_point=zero_point)

@@ -9,6 +9,8 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
+from slimtrain.export.exportable import Port
+
 KEY = "TFLITE_METADATA"
 LABELS_FILE = "labels.txt"
 
@@ -19,18 +21,15 @@ _COLOUR_SPACES = {3: 1, 1: 2}
 Table = dict[int, Any]
 
 
-def flatbuffer(
-    metadata: Mapping[str, Any], source: tuple[str, int], outputs: Sequence[tuple[str, int]]
-) -> bytes:
-    """Returns the metadata of a model. `source` and each output are a name and the last side."""
-    name, channels = source
-    image: Table = {0: name, 3: {0: _IMAGE_PROPERTIES, 1: {0: _COLOUR_SPACES.get(channels, 0)}}}
+def flatbuffer(metadata: Mapping[str, Any], source: Port, outputs: Sequence[Port]) -> bytes:
+    colours = _COLOUR_SPACES.get(source.shape[-1] or 0, 0)
+    image: Table = {0: source.name, 3: {0: _IMAGE_PROPERTIES, 1: {0: colours}}}
     if "mean" in (scale := metadata.get("preprocessing", {})):
         options = {slot: np.array(scale[key], "<f4") for slot, key in enumerate(("mean", "std"))}
         image[4] = [{0: _NORMALIZATION, 1: options}]
     count = len(metadata.get("class_names") or ())
     labelled = {6: [{0: LABELS_FILE, 2: _AXIS_LABELS}]}
-    tensors = [{0: name} | (labelled if side == count else {}) for name, side in outputs]
+    tensors = [{0: x.name} | (labelled if x.shape[-1] == count else {}) for x in outputs]
     builder = flatbuffers.Builder()
     builder.Finish(_add(builder, {3: [{2: [image], 3: tensors}], 7: "1.0.0"}), b"M001")
     return bytes(builder.Output())

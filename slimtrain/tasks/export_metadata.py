@@ -4,15 +4,14 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import tensorflow as tf
-
 from slimtrain import export, files
+from slimtrain.console import log
+from slimtrain.errors import UserError
 from slimtrain.export.exported import Exported
 from slimtrain.flags.data import Labels, Pixels
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.nets.hub.repository import SCHEME
-from slimtrain.tasks import run_file
+from slimtrain.tasks import export_preprocessing, run_file, standalone
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.run_images import RunImages
 
@@ -30,11 +29,12 @@ _OF_THE_DATA = (
 
 def added(exportable: export.Exportable, task: "Task[Any]", averaged: bool) -> export.Exportable:
     """Returns the export with its class names, its preprocessing and the flags of its model."""
-    own, weights = exportable.metadata, task.weights
+    weights = task.weights
     metadata = {
-        **own,
+        **exportable.metadata,
         "class_names": task.targets.names and list(task.targets.names),
-        "preprocessing": _pixels(task, exportable.signature.input) | own.get("preprocessing", {}),
+        "preprocessing": export_preprocessing.describe(exportable, task),
+        **standalone.preprocessing_graph(task),
         "global_step": weights.checkpoint.global_step if weights else None,
         "moving_averages": averaged,
         "quantized": bool(quantization_ranges(task.model)),
@@ -43,8 +43,7 @@ def added(exportable: export.Exportable, task: "Task[Any]", averaged: bool) -> e
     if images := weights and weights.images:
         # An export is passed on, and must not tell which images it learned from.
         metadata["images"] = images.digest
-        files.make_directory(directory := _in_the_cache(metadata["images"]))
-        images.write(directory)
+        _keep(images, metadata["images"])
     return dataclasses.replace(exportable, metadata=metadata)
 
 
@@ -56,6 +55,18 @@ def images_of(exported: Exported) -> RunImages | None:
     """Returns the images of the export's run, if it was exported on this machine."""
     name = str(exported.metadata.get("images"))
     return RunImages.read(_in_the_cache(name)) if name.isalnum() else None
+
+
+def _keep(images: RunImages, fingerprint: str) -> None:
+    try:
+        files.make_directory(directory := _in_the_cache(fingerprint))
+        images.write(directory)
+    except UserError:
+        log.warning(
+            "%s cannot be written, so an evaluation of this export will not know which images it "
+            "was trained on. SLIMTRAIN_CACHE names another folder.",
+            files.cache_directory(),
+        )
 
 
 def _in_the_cache(fingerprint: str) -> str:
@@ -76,22 +87,3 @@ def _record(task: "Task[Any]") -> RunFile:
         short = f"{SCHEME}local/{os.path.basename(os.path.normpath(name))}"
         flags = {key: short if value == name else value for key, value in flags.items()}
     return dataclasses.replace(whole, flags=flags, origins={})
-
-
-def _pixels(task: "Task[Any]", spec: tf.TensorSpec) -> dict[str, Any]:
-    """Measures how the task scales pixels. For `(pixel - mean) / std`, it gives those two."""
-    if not spec.dtype.is_floating:
-        return {"channel_order": "RGB", "pixel_range": [0, 255]}
-
-    def middle(level: int) -> np.ndarray:
-        image = task.prepare(tf.fill([64, 64, 3], np.uint8(level)), False, tf.zeros(2, tf.int64))
-        plane = image.numpy().reshape(-1, *image.shape[-3:])[0].astype(float)
-        return plane[len(plane) // 2, plane.shape[1] // 2]
-
-    black, grey, white = middle(0), middle(51), middle(255)
-    order = {"channel_order": "RGB" if len(black) == 3 else "grey"}
-    if not ((white > black).all() and np.allclose(grey, 0.8 * black + 0.2 * white, atol=1e-3)):
-        return order
-    std = 255 / (white - black)
-    values = {"mean": -black * std, "std": std, "pixel_range": [black.min(), white.max()]}
-    return order | {key: np.round(x, 3).tolist() for key, x in values.items()}

@@ -16,7 +16,7 @@ from slimtrain.flags.declaring import as_typed
 from slimtrain.flags.devices import Deployment, Devices
 from slimtrain.flags.draft import Command
 from slimtrain.flags.train import Training
-from slimtrain.tasks import class_names, old_code, registry, run_file, splits
+from slimtrain.tasks import class_names, old_code, registry, run_file, splits, standalone
 from slimtrain.tasks import weights as weight_files
 from slimtrain.tasks.registry import Kind
 from slimtrain.tasks.replicas import Replicas
@@ -44,7 +44,7 @@ def for_training(
     else:
         kind.from_command(draft)
         weights = weight_files.open_named(draft.options, "checkpoint_path")
-        if weights and weights.export and weights.export.call:
+        if weights and weights.export and not weights.export.has_weights:
             raise UserError(f"{weights.export.path} cannot be trained. Name a checkpoint.")
         kind.from_start(draft, weights)
     dataset = splits.open_dataset(draft.options, kind.target_kind)
@@ -127,8 +127,7 @@ def finish(
     draft.offer(Layer.DERIVED, kind.defaults(draft.view(kind.flags)))
     options = draft.freeze()
     task = kind(draft.view(kind.flags), targets, weights, is_training=False)
-    call = weights.export.call if weights and weights.export else None
-    return task.around(call) if call else task, options
+    return standalone.around_export(task, options), options
 
 
 def _last_of(train_dir: str) -> Weights | None:

@@ -81,6 +81,7 @@ class Task(abc.ABC, Generic[F]):
         answer_kind: How `predict` shows and writes the outputs for an image.
         step: The train step, once training has made it.
         source: The examples that it trains on, from then on too.
+        runs_export: Whether it runs an export as it is, and has built no model.
     """
 
     name: ClassVar[str]
@@ -95,6 +96,7 @@ class Task(abc.ABC, Generic[F]):
     answer_kind: type[Answer] = Values
     step: learning.TrainStep
     source: datasets.Source
+    runs_export = False
 
     def __init__(
         self,
@@ -329,8 +331,8 @@ class Task(abc.ABC, Generic[F]):
         return twin
 
     def around(self, exported: Callable[[tf.Tensor], Tensors]) -> Self:
-        """Returns the task whose `outputs` are those of a TFLite or ONNX export, which is called
-        on what the main signature of `exportable` takes."""
+        """Returns the task whose `outputs` are those of an export, which is called on what the
+        main signature of `exportable` takes."""
         twin = self.with_model(_NoModel())
         twin.outputs = exported  # type: ignore[method-assign,assignment]
         return twin

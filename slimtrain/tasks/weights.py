@@ -163,7 +163,7 @@ def _restore_export(task: "Task[Any]", exported: Exported, averaged: bool) -> No
     if averaged:
         raise UserError(f"{exported.path} has one set of weights. Drop --moving_average_decay.")
     log.info("Using %s: an export as %s.", exported.path, exported.format)
-    if exported.call:
+    if task.runs_export:
         return
     named = checkpoints.get_model_variables(task.model) | quantization_ranges(task.model)
     with advising(task, exported):

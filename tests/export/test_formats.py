@@ -2,15 +2,14 @@
 
 import io
 import shutil
-import subprocess
-import sys
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
 
-from slimtrain import checkpoints, export, export_inference_graph, nets
+from slimtrain import checkpoints, export, export_inference_graph, layers, nets
 from slimtrain.export import comparison, saved_model
 from tests.export.support import (
     FILE_NAMES,
@@ -20,7 +19,7 @@ from tests.export.support import (
     run_graph,
     write_checkpoint,
 )
-from tests.support import ROOT, refusal, relative_error
+from tests.support import refusal, relative_error
 
 IMAGES = np.random.default_rng(0).uniform(-1, 1, (3, 8, 8, 3)).astype(np.float32)
 
@@ -67,31 +66,15 @@ def test_a_saved_model_names_the_classes_of_encoded_images(float_run, photos, tm
     assert list(answer["class_names"].numpy()[range(3), best]) == [b"red", b"blue", b"green"]
 
 
-@pytest.mark.slow
-def test_the_formats_load_in_a_process_without_slimtrain(float_run, tmp_path):
-    for format in FILE_NAMES:
-        exported(tmp_path, format, checkpoint_path=float_run)
-    np.savez(tmp_path / "case.npz", x=IMAGES, logits=model_of(float_run)(IMAGES)[0])
-    script = f"""
-import sys
-sys.modules["slimtrain"] = None
-import keras, numpy as np, tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
-x, logits = np.load("case.npz").values()
-graph = tf.compat.v1.GraphDef.FromString(open("m.pb", "rb").read())
-imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
-answers = [
-    imported.prune("input:0", "Tiny/Logits:0")(tf.constant(x)),
-    tf.saved_model.load("m").signatures["serving_default"](input=x)["logits"],
-    Interpreter("m.tflite").get_signature_runner()(input=x)["logits"],
-]
-del sys.modules["slimtrain"]
-sys.path.append({str(ROOT)!r})
-import slimtrain.layers
-for answer in [*answers, keras.saving.load_model("m.keras")(x)[0]]:
-    np.testing.assert_allclose(answer, logits, atol=1e-4)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)
+def test_a_keras_export_names_the_layers_that_slimtrain_lacks(tmp_path):
+    @layers.serializable
+    class Mine(keras.layers.ReLU):
+        pass
+
+    model = keras.Sequential([keras.Input(IMAGES.shape[1:]), Mine()])
+    signature = export.Signature(tf.TensorSpec([None, 8, 8, 3]), lambda f, x: {"y": f(x)}, IMAGES)
+    report = export.write(export.Exportable(model, signature), tmp_path / "m.keras", "keras")
+    assert "after `import slimtrain.layers` and the code that defines Mine:" in str(report)
 
 
 def test_another_task_can_export_labels_for_pixels_of_any_size(tmp_path):

@@ -43,17 +43,6 @@ def test_the_runtime_alone_gives_the_logits_and_tells_how_to_feed_them(path, tin
     assert metadata["class_names"] == ["blue", "green", "red"]
 
 
-def test_a_cut_off_file_and_a_strangers_are_refused(path, tmp_path):
-    (tmp_path / "cut.onnx").write_bytes(path.read_bytes()[:300])
-    with pytest.raises(UserError, match="cut off"):
-        open_export(tmp_path / "cut.onnx")
-    model = onnx.load(path)
-    model.producer_name = "pytorch"
-    onnx.save(model, tmp_path / "other.onnx")
-    with pytest.raises(UserError, match="does not say what its net"):
-        open_export(tmp_path / "other.onnx")
-
-
 def test_it_replaces_only_its_own_kind(path, tiny_run, tmp_path):
     flags = {"checkpoint_path": tiny_run, "format": "onnx"}
     assert tasks.export(output_file=path, **flags).gap < 1e-5

@@ -5,10 +5,8 @@ import json
 import shutil
 
 import numpy as np
-import onnxruntime
 import pytest
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 import slimtrain
@@ -20,6 +18,7 @@ from slimtrain import (
     layers,
     nets,
     predict,
+    tasks,
     vis_segmentation,
 )
 from slimtrain.evaluation import colormaps
@@ -28,6 +27,7 @@ from slimtrain.flags.evaluate import Following
 from slimtrain.tasks import Weights, follower, resolve
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.segmentation.segmenter import Segmenter
+from tests.export import client
 from tests.segmentation.support import pixels
 from tests.support import refusal, words
 
@@ -138,31 +138,37 @@ def run_saved_model(path, images):
     return function(ImageTensor=tf.constant(images))["SemanticPredictions"]
 
 
-def run_tflite(path, images):
-    runner = Interpreter(str(path)).get_signature_runner()
-    return runner(ImageTensor=images)["SemanticPredictions"]
-
-
-def run_onnx(path, images):
-    return onnxruntime.InferenceSession(path).run(None, {"ImageTensor": images})[0]
+def test_a_graph_gives_the_models_labels_at_any_size(run, shapes, answer, tmp_path):
+    flags = {"checkpoint_path": run, "export_path": tmp_path / "new/model"}
+    export_segmentation.main(words(flags | {"save_inference_graph": True}))
+    for height, width in [(20, 30), (41, 49)]:
+        image = pixels(shapes / "images/val_000.png")[:height, :width].copy()
+        np.testing.assert_array_equal(
+            run_graph(flags["export_path"], image[None])[0], answer(image)
+        )
+    assert (tmp_path / "new/inference_graph.pbtxt").exists()
 
 
 @pytest.mark.parametrize(
-    ("format", "runner", "sizes"),
+    ("format", "flags"),
     [
-        ("graphdef", run_graph, [(20, 30), (41, 49)]),
-        ("saved_model", run_saved_model, [(20, 49)]),
-        ("tflite", run_tflite, [(33, 33)]),
-        ("onnx", run_onnx, [(33, 33), (40, 49)]),
+        ("tflite", {}),
+        pytest.param("tflite", {"crop_size": 33, "quantize_delay_step": 0}, marks=pytest.mark.slow),
+        ("onnx", {"min_resize_value": 36, "max_resize_value": 44, "resize_factor": 4}),
     ],
 )
-def test_an_export_gives_the_models_labels(run, shapes, answer, format, runner, sizes, tmp_path):
-    flags = {"checkpoint_path": run, "export_path": tmp_path / "new/model", "format": format}
-    export_segmentation.main(words(flags | {"save_inference_graph": format == "graphdef"}))
-    for height, width in sizes:
-        image = pixels(shapes / "images/val_000.png")[:height, :width].copy()
-        np.testing.assert_array_equal(runner(flags["export_path"], image[None])[0], answer(image))
-    assert (tmp_path / "new/inference_graph.pbtxt").exists() == (format == "graphdef")
+def test_the_metadata_says_how_to_fit_any_image(format, flags, run, shapes, tmp_path):
+    path, photo = tmp_path / f"model.{format}", Image.open(shapes / "images/val_000.png")
+    data = {"dataset_dir": shapes} if "quantize_delay_step" in flags else {}
+    tasks.export(checkpoint_path=run, format=format, output_file=path, **flags, **data)
+    images = [tmp_path / f"{number}.png" for number in range(3)]
+    for image, size in zip(images, [(30, 20), (98, 82), (50, 90)], strict=True):
+        photo.resize(size).save(image)
+    for answer in tasks.predict(checkpoint_path=path, images=images):
+        labels = answer.outputs["labels"]
+        assert np.ptp(labels)
+        # The export takes whole numbers, and some pixels lie halfway between two.
+        assert (client.answer(path, Image.open(answer.file)) == labels).mean() > 0.98
 
 
 def test_a_saved_model_takes_batches_and_files_of_any_size(run, shapes, answer, tmp_path):

@@ -62,6 +62,22 @@ def test_where_the_side_comes_from(program, recorded, given, side, spared):
     assert (options.largest_side, options.spared_side) == (side, spared)
 
 
+@pytest.mark.parametrize(
+    ("recorded", "given", "size", "is_warned"),
+    [
+        ({"largest_side": 480, "data_size": "360,480"}, {}, (360, 480), False),
+        ({"largest_side": 480, "data_size": "3000,4000"}, {}, (360, 480), False),
+        ({"largest_side": 480}, {}, (480, 480), False),
+        ({"largest_side": 257, "data_size": "100,200"}, {}, (257, 257), False),
+        ({"largest_side": 480, "data_size": "360,480"}, {"crop_size": 257}, (257, 257), True),
+        ({"largest_side": 4000, "data_size": "3000,4000"}, {}, (257, 257), True),
+    ],
+)
+def test_a_tflite_export_holds_the_runs_images(recorded, given, size, is_warned, caplog):
+    assert resolved("export", recorded, given | {"format": "tflite"}).crop_size == size
+    assert ("would hold them" in caplog.text) == is_warned
+
+
 def resolved(program, recorded, given):
     flags = {"model_variant": "jitnet", "train_crop_size": 257} | recorded
     draft = resolve.begin(Segmenter, getattr(Segmenter, f"{program}_flags"), Command(given))

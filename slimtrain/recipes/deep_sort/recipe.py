@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from slimtrain import checkpoints, datasets, export, layers, losses
+from slimtrain import checkpoints, datasets, export, layers, losses, preprocessing
 from slimtrain.errors import UserError
 from slimtrain.model_deploy import InputContext
 from slimtrain.recipes import reidentification
@@ -116,6 +116,8 @@ class DeepSort(reidentification.Reidentifier[Flags]):
 
     def exportable(self, options: Any) -> export.Exportable:
         """From `images`, uint8 and BGR as the tracker feeds them, to `features`."""
+        if options.format == "keras":  # It holds the net alone.
+            return super().exportable(options)
 
         def encode(model: keras.Model, bgr: tf.Tensor) -> dict[str, tf.Tensor]:
             return self.with_model(model).outputs(self.scale(tf.reverse(bgr, [-1])))
@@ -123,12 +125,15 @@ class DeepSort(reidentification.Reidentifier[Flags]):
         size = self.options.image_size
         spec = tf.TensorSpec((None, *size, 3), tf.uint8, "images")
         signature = export.Signature(spec, encode, export.pictures(2, size))
-        steps = {"channel_order": "BGR", "steps": "Resize the whole image to the input."}
-        return export.Exportable(self.model, signature, metadata={"preprocessing": steps})
+        order = {"channel_order": "BGR"}
+        return export.Exportable(self.model, signature, metadata={"preprocessing": order})
 
     def around(self, exported: Callable[[tf.Tensor], dict[str, tf.Tensor]]) -> Self:
+        def resize(image: tf.Tensor, is_training: bool, seed: tf.Tensor) -> tf.Tensor:
+            return preprocessing.ops.resize(image, *self.options.image_size)
+
         twin = super().around(lambda rgb: exported(tf.cast(tf.round(rgb[..., ::-1]), tf.uint8)))
-        twin.scale = tf.identity  # type: ignore[method-assign]
+        twin.prepare = resize  # type: ignore[method-assign]
         return twin
 
     def summarize(self, batch: datasets.Example) -> None:

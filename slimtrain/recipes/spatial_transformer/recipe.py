@@ -1,5 +1,6 @@
 """Several towers from one checkpoint, and two optimizers on one loss."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from slimtrain import checkpoints, datasets, layers, learning, losses, nets, tasks
+from slimtrain import checkpoints, datasets, export, layers, learning, losses, nets, tasks
 from slimtrain.recipes import panels, towers
 from slimtrain.recipes.frame import Recipe
 from slimtrain.recipes.spatial_transformer import net
@@ -46,6 +47,12 @@ class SpatialTransformer(Recipe[Flags]):
         if is_training:
             image = tf.image.stateless_random_flip_left_right(image, seed)
         return 2 * image - 1
+
+    def exportable(self, options: Any) -> export.Exportable:
+        trim = {"op": "trim", "share": round((1 - CENTRAL_FRACTION) / 2, 6)}
+        resize = {"op": "resize", "size": self.options.image_size, "method": "asymmetric"}
+        metadata = {"preprocessing": {"operations": [trim, resize]}}
+        return dataclasses.replace(super().exportable(options), metadata=metadata)
 
     def loss(self, batch: datasets.Example) -> dict[str, tf.Tensor]:
         logits, _ = self.model(batch["image"], training=True)

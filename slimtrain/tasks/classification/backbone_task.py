@@ -25,6 +25,7 @@ from slimtrain.tasks.answers import Values
 from slimtrain.tasks.classification import (
     added_classes,
     augmentation,
+    mediapipe,
     net_source,
     preset,
     recognition,
@@ -298,13 +299,13 @@ class BackboneTask(Task[ClassifierTraining]):
 
     def exportable(self, options: Export) -> export.Exportable:
         assert isinstance(options, programs.ClassifierExport)
-        steps = net_source.steps_of(self.family)
-        steps |= {"shrink_images_to": self.options.shrink_images_to}
+        name = "hub" if is_of_a_hub(self.family) else self.family
         settings = {"quantize": options.quantize} | self.settings
         if options.format not in ("tflite", "onnx"):
             settings |= self.options.having("checkpoint_scope")
-        metadata = {"preprocessing": steps, "settings": settings}
-        return dataclasses.replace(super().exportable(options), metadata=metadata)
+        metadata = {"preprocessing": {"name": name}, "settings": settings}
+        exportable = dataclasses.replace(super().exportable(options), metadata=metadata)
+        return mediapipe.adapted(exportable, self) if options.mediapipe else exportable
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -312,12 +313,15 @@ class BackboneTask(Task[ClassifierTraining]):
         return {}
 
     def around(self, exported: Callable[[tf.Tensor], Tensors]) -> Self:
-        if self.options.end_point or self.options.explain:
-            raise UserError("a TFLite or ONNX model has no end points. Name a checkpoint.")
-        for field in ("threshold", "reject"):
-            if self.options.origins.get(field, Layer.DEFAULT).is_users:
-                raise UserError("this model answers as it was exported. Export it again.")
-        return super().around(exported)
+        metadata = self.weights.export.metadata if self.weights and self.weights.export else {}
+        if "mediapipe" not in metadata:
+            return super().around(exported)
+
+        def outputs(images: tf.Tensor) -> Tensors:
+            given = mediapipe.on_prepared(exported, metadata, images)
+            return self.outputs_of(given["logits"], {}) | given
+
+        return super().around(outputs)
 
     @property
     def _root(self) -> str | None:

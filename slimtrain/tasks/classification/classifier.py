@@ -199,9 +199,7 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
 
     def _explained(self, image: np.ndarray, label: int) -> np.ndarray | None:
         """Returns the saliency of some pixels, unless this model has none to show."""
-        if self.options.quantize or (
-            self.weights and self.weights.export and self.weights.export.call
-        ):
+        if self.options.quantize or self.runs_export:
             return None
         prepared = self.prepare(tf.constant(image), False, tf.zeros(2, tf.int64))
         try:

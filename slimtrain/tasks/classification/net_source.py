@@ -1,8 +1,9 @@
 """Where a classifier's net and preprocessing come from: the registry, old code or a graph."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
@@ -13,30 +14,28 @@ from slimtrain.legacy import graph_backbone
 from slimtrain.legacy.code_backbone import CodeBackbone
 from slimtrain.legacy.graph_backbone import GraphBackbone
 from slimtrain.legacy.graphs.saved import SavedGraph
-from slimtrain.nets.hub.hub_backbone import HubBackbone
 from slimtrain.nets.registry import is_of_a_hub
 from slimtrain.tasks import old_code
 from slimtrain.tasks.old_code import OF_FORK, OF_FUNCTION
+from slimtrain.tasks.standalone import OF_EXPORT
 from slimtrain.tasks.weights import Weights
 
-_VGG_STEPS = (
-    "Resize the shorter side to 256, or for an input above that to 256/224 of its side, and cut "
-    "out the middle."
-)
-_STEPS = {
-    "inception": "Cut out the middle 87.5% of each side, and resize that to the input.",
-    "vgg": _VGG_STEPS,
-    "densenet": _VGG_STEPS,
-    "lenet": "Cut or pad to the input around the middle, with no resizing.",
-    "cifarnet": "Cut or pad to the input around the middle, and standardise each image by itself.",
-    "raw": "Resize the whole image to the input.",
-    "unit": "Resize the whole image to the input.",
-}
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _ExportedNet(nets.Backbone):
+    """Stands for a net whose code is not at hand, and which only its export can run."""
+
+    def apply(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise UserError(f"this needs the code of {self.name}. Name it as its training did.")
+
+    head_scopes = apply
 
 
 def backbone(options: Any) -> nets.Backbone:
     """Returns the net of options that have the flags of `Model`."""
     old_code.check_named(options)
+    if options.model_name.startswith(OF_EXPORT):
+        return _ExportedNet(name=plain(options.model_name), scope="", image_size=0)
     name, is_named = plain(options.model_name), "model_name" in options.origins
     if function := old_code.function_of(options):
         if is_named and options.origins["model_name"].is_users and name == options.model_name:
@@ -51,6 +50,15 @@ def backbone(options: Any) -> nets.Backbone:
     if name != options.model_name or name not in nets.names():
         raise errors.unknown("net", name, fork.net_names or nets.names())
     return nets.spec(name)
+
+
+def is_at_hand(draft: Draft[Any]) -> bool:
+    """Whether the command names the code or the graph that its `model_name` needs."""
+    name = draft.get("model_name") or ""
+    if name.startswith((OF_FUNCTION, OF_FORK)):
+        return bool(draft.get(name.partition(":")[0]))
+    is_graph = name == graph_backbone.NAME and bool(draft.get("graph"))
+    return is_graph or name in nets.names() or is_of_a_hub(name) or bool(draft.get("slim_dir"))
 
 
 def graph_net(path: str | None, input_node: str | None, output_node: str | None) -> GraphBackbone:
@@ -71,12 +79,14 @@ def record(draft: Draft[Any], weights: Weights | None) -> None:
 
 def plain(name: str) -> str:
     """Returns a recorded name as a user gives it."""
-    return name.removeprefix(OF_FUNCTION).removeprefix(OF_FORK)
+    return name.removeprefix(OF_EXPORT).removeprefix(OF_FUNCTION).removeprefix(OF_FORK)
 
 
 def family(options: Any) -> str:
     """Returns the name of the preprocessing. A fork's own is marked as such."""
     net, stated = backbone(options), options.preprocessing_name
+    if stated and stated.startswith(OF_EXPORT):
+        return plain(stated)
     name, fork = plain(stated or net.name), old_code.fork_of(options)
     if fork and fork.has_preprocessing(name):
         return OF_FORK + name
@@ -89,19 +99,6 @@ def offer_decoding(draft: Draft[Any]) -> None:
     """A hub's models have learned from Pillow's pixels, and answer otherwise on TensorFlow's."""
     if is_of_a_hub(draft.get("model_name") or ""):
         draft.offer(Layer.CHECKPOINT, {"exact_jpeg": True})
-
-
-def steps_of(family: str) -> dict[str, Any]:
-    """Returns what an export says of how to bring an image to its size."""
-    if not (is_of_a_hub(family) and isinstance(net := nets.spec(family), HubBackbone)):
-        return {"name": family, "steps": _STEPS.get(family)}
-    said = net.description
-    steps = (
-        f"Resize {'the shorter side' if said.keeps_shape else 'each side'} to "
-        f"{1 / said.kept_share:.4g} times the input's ({said.method}, with antialiasing), and cut "
-        "out the middle."
-    )
-    return {"name": "hub", "steps": steps}
 
 
 def is_same_family(first: str, second: str) -> bool:

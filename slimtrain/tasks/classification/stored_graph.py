@@ -65,8 +65,11 @@ def offer(draft: Draft[Any], checkpoint: Checkpoint) -> GraphBackbone | None:
 
 
 def offer_export(draft: Draft[Any], weights: Weights) -> None:
-    """An export does not record where its net's graph was. If it is a graph, it needs none."""
+    """An export does not record where its net's graph was. If it is a graph, it can be the net."""
     export, run = weights.export, weights.run
+    needs_net = any(map(draft.get, ("end_point", "explain", "threshold"))) or draft.takes("format")
+    if export and "nodes" in export.metadata and not needs_net:
+        return
     if export and run and export.format == "graphdef" and run.flags.get("model_name") == NAME:
         nodes = {"input_node": None, "output_node": node_names.of(NAME, "")["probabilities"]}
         if "graph" not in draft:

@@ -13,7 +13,7 @@ from slimtrain.flags.classification import ClassifierTraining, Model
 from slimtrain.layers.scope import join
 from slimtrain.legacy.code_backbone import CodeBackbone
 from slimtrain.nets.registry import is_of_a_hub
-from slimtrain.tasks import old_code, registry, run_file
+from slimtrain.tasks import old_code, registry, run_file, standalone
 from slimtrain.tasks.classification import net_source, recognition, stored_graph
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.weights import Weights
@@ -58,8 +58,9 @@ def of_trained(
     if run:
         stored_graph.offer_export(draft, weights)
         _inherit(draft, run, inherited, Layer.RUN)
+    is_standalone = _leaves_code_to_export(draft, weights)
     old_code.offer_defaults(draft)
-    if run and not draft.get("checkpoint_scope"):
+    if run and (is_standalone or not draft.get("checkpoint_scope")):
         count, channels = run.num_classes, run.channels
     else:
         count, channels = _detect_own(draft, checkpoint) or _detect(draft, checkpoint)
@@ -82,6 +83,21 @@ def preprocessing_of(weights: Weights, backbone: nets.Backbone) -> str | None:
     is_named = os.path.basename(weights.checkpoint.path) == f"{backbone.name}.ckpt"
     published = weights.published or (backbone.published if is_named else None)
     return published.preprocessing if published else None
+
+
+def _leaves_code_to_export(draft: Draft[Any], weights: Weights) -> bool:
+    """Marks the net and the preprocessing as an export's own, if their code is not at hand."""
+    if not weights.export or draft.takes("format"):
+        return False
+    if net_source.is_at_hand(draft) and not standalone.lacks_code(draft.options, weights):
+        return False
+    is_stored = standalone.lacks_preprocessing(draft.options, weights)
+    for field in ("model_name", "preprocessing_name") if is_stored else ("model_name",):
+        draft.refine(field, standalone.OF_EXPORT + draft.get(field))
+    # A graph's input need not be square, and no flag records that.
+    port = weights.export.metadata.get("mediapipe") or weights.export.metadata["input"]
+    draft.offer(Layer.RUN, {"image_width": port["shape"][-2]})
+    return True
 
 
 def _offer_published(draft: Draft[Any], published: nets.Published) -> None:

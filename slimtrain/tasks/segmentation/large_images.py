@@ -12,6 +12,7 @@ from slimtrain.datasets import images
 from slimtrain.datasets.source import UnreadableError
 from slimtrain.errors import UserError
 from slimtrain.evaluation.one_pass import Arrays
+from slimtrain.evaluation.pixel_labeller import MOST_PIXELS
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.segmentation import SegmentationPrediction, SegmentationTraining
 from slimtrain.tasks.weights import Weights
@@ -35,11 +36,12 @@ def sizes(source: datasets.Source) -> np.ndarray:
 
 
 def of_data(draft: Draft[SegmentationTraining], source: datasets.Source) -> None:
-    """Offers a run the side of its images, unless it resizes them anyway."""
+    """Offers a run the size of its images, unless it resizes them anyway."""
     options = draft.options
-    if "largest_side" not in draft and not (options.min_resize_value or options.max_resize_value):
-        side = max(int(sizes(source).max()), *options.crop_size)
-        draft.offer(Layer.DATA, {"largest_side": side})
+    is_known = "largest_side" in draft and "data_size" in draft
+    if not (is_known or options.min_resize_value or options.max_resize_value):
+        size = sizes(source).max(0).tolist()
+        draft.offer(Layer.DATA, {"data_size": size, "largest_side": max(*size, *options.crop_size)})
 
 
 def of_trained(draft: Draft[Any], weights: Weights) -> None:
@@ -62,6 +64,26 @@ def of_trained(draft: Draft[Any], weights: Weights) -> None:
     elif is_loose:
         guess = max(crop, _USUAL_SIDE)
         draft.offer(Layer.DERIVED, {"largest_side": guess, "spared_side": _MOST_CROPS * guess})
+
+
+def of_tflite(draft: Draft[Any], weights: Weights) -> None:
+    """A TFLite model has one size. Unless the user names it, it holds the run's images whole."""
+    options, run = draft.options, weights.run
+    side, is_stated = options.largest_side, options.origins.get("crop_size", Layer.DEFAULT).is_users
+    if draft.get("format") != "tflite" or not (run and side):
+        return
+    draft.offer(Layer.RUN, run.values_of(SegmentationTraining, ["data_size"]))
+    # Earlier releases recorded only the longer side.
+    size = np.array(draft.get("data_size") or (side, side))
+    size = np.maximum(size * min(side / size.max(), 1) + 0.5, options.crop_size).astype(int)
+    if not is_stated and size.prod() <= MOST_PIXELS:
+        draft.refine("crop_size", tuple(size.tolist()))
+    elif (size > options.crop_size).any():
+        log.warning(
+            "the run's images have to be scaled down to fit this export, which costs accuracy. "
+            "--crop_size=%d,%d would hold them.",
+            *size,
+        )
 
 
 def telling(

@@ -71,7 +71,8 @@ class Segmenter(Task[SegmentationTraining]):
 
     @classmethod
     def inherited_flags(cls) -> Collection[str]:
-        return [*stored_model.OF_THE_MODEL, *stored_model.OF_THE_STATISTICS, "largest_side"]
+        sizes = "largest_side", "data_size"
+        return [*stored_model.OF_THE_MODEL, *stored_model.OF_THE_STATISTICS, *sizes]
 
     @classmethod
     def from_start(cls, draft: Draft[SegmentationTraining], weights: Weights | None) -> None:
@@ -113,6 +114,7 @@ class Segmenter(Task[SegmentationTraining]):
     def from_trained(cls, draft: Draft[Any], weights: Weights) -> datasets.Targets:
         targets = stored_model.of_trained(draft, weights)
         large_images.of_trained(draft, weights)
+        large_images.of_tflite(draft, weights)
         return targets
 
     def build(self) -> keras.Model:
@@ -284,14 +286,11 @@ class Segmenter(Task[SegmentationTraining]):
 
     def exportable(self, options: Export) -> export.Exportable:
         settings = self.options.having("scales", "add_flipped_images", "quantize_delay_step")
-        steps = signature.STEPS.get(options.format, "None: the export resizes and pads by itself.")
-        sizes = self.options.having("crop_size", "largest_side", *Resizing.declarations())
-        preprocessing = {"name": "deeplab", "steps": steps, **sizes}
         return export.Exportable(
             self.model,
             signature.of(self, options.format),
             more_signatures={ENCODED_SIGNATURE: signature.from_files(self)},
-            metadata={"preprocessing": preprocessing, "settings": settings},
+            metadata=signature.described(self, options.format) | {"settings": settings},
         )
 
     def around(self, exported: Callable[[tf.Tensor], Tensors]) -> Self:

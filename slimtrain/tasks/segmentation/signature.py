@@ -1,7 +1,7 @@
 """How an exported segmentation model is called, under DeepLab's names."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from slimtrain import datasets, export, layers
 from slimtrain.export import served_images
+from slimtrain.flags.segmentation_model import Resizing
 from slimtrain.tasks import splits
 from slimtrain.tasks.segmentation import masks
 
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
     from slimtrain.tasks.segmentation.segmenter import Segmenter
 
 INPUT = "ImageTensor"
-STEPS = {
-    "tflite": "Pad at the bottom and the right to the input, with mid grey.",
-    "onnx": "Scale down to `largest_side`, or as the resize values say. Pad at the bottom and the "
-    "right to at least `crop_size`, with mid grey.",
-    "keras": "Give float32 pixels, padded at the bottom and the right with mid grey.",
+_AFTER = (
+    "Undo the operations on the labels, the last first: cut off what was padded, and resize to the "
+    "earlier size by taking the nearest pixel, with aligned corners."
+)
+_OF_LOGITS = {
+    True: "Resize the logits to the input, bilinearly with aligned corners, and take the greatest.",
+    False: "Take the greatest of the logits, and resize these labels to the input.",
 }
 _OUTPUTS = {"labels": "SemanticPredictions", "probabilities": "SemanticProbabilities"}
 
@@ -54,6 +57,33 @@ def of(task: "Segmenter", format: str) -> export.Signature:
         # An even side and an odd one, which a stride pads in different ways.
         return export.Signature(spec, predict, export.pictures(2, (height, width + 7)))
     return export.Signature(spec, prepare_and_predict, export.pictures(batch or 2, _small(task)))
+
+
+def described(task: "Segmenter", format: str) -> dict[str, Any]:
+    """Returns the metadata that says what a caller does before and after the export."""
+    options = task.options
+    sizes = options.having("crop_size", "largest_side", *Resizing.declarations())
+    said = {"name": "deeplab", "channel_order": "RGB", "pixel_range": [0, 255], **sizes}
+    if format in ("graphdef", "saved_model"):
+        return {"preprocessing": said | {"operations": []}}
+    first = [_OF_LOGITS[options.prediction_with_upsampled_logits]] if format == "keras" else []
+    said |= {"operations": _operations(task, format)}
+    return {"preprocessing": said, "postprocessing": " ".join([*first, _AFTER])}
+
+
+def _operations(task: "Segmenter", format: str) -> list[dict[str, Any]]:
+    options, found = task.options, []
+    shrink: dict[str, Any] = {"op": "shrink", "fit": "within"}
+    if side := options.largest_side:
+        found.append(shrink | {"size": [side, side], "method": "area", "rounding": "half_up"})
+    if options.min_resize_value or options.max_resize_value:
+        factor, longer = options.resize_factor or 1, options.max_resize_value or 0
+        sides = {"shorter": options.min_resize_value or 0, "factor": factor}
+        sides["longer"] = longer and longer - (longer - 1) % factor
+        found.append({"op": "scale_to_range", "method": "align_corners", **sides})
+    pad = {"op": "pad", "size": options.crop_size, "value": task.variant.pad_value}
+    fit = shrink | {"size": options.crop_size, "method": "align_corners", "rounding": "down"}
+    return [*found, pad, fit, pad] if format == "tflite" else [*found, pad]
 
 
 def from_files(task: "Segmenter") -> export.Signature:

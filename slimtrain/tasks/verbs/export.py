@@ -35,7 +35,7 @@ def export(kind: Kind | None, command: Command) -> formats.Report:
     )
     draft = resolve.begin(kind, kind.export_flags, command)
     draft.options.check()
-    if weights and weights.export and weights.export.call:
+    if weights and weights.export and not weights.export.has_weights:
         raise UserError(f"{weights.export.path} cannot be exported again. Name a checkpoint.")
     if weights:
         _refuse_overwriting(weights.checkpoint, draft.options)

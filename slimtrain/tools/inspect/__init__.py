@@ -15,7 +15,7 @@ def inspect(options: Inspection) -> None:
     if not options.checkpoint_path:
         raise UserError("there is nothing to inspect. Give --checkpoint_path.")
     exported = open_export(options.checkpoint_path)
-    if exported and exported.call:
+    if exported and not exported.has_weights:
         print(json.dumps(exported.metadata, indent=2))
         return
     report = report_on(exported or open_any(options.checkpoint_path))
