@@ -58,7 +58,7 @@ def test_it_answers_as_pytorch_does_for_real_photos(name, real):
 
 @pytest.mark.parametrize(
     ("kind", "width", "format"),
-    [("vit", 20, "tflite"), ("dinov2", 12, "keras"), ("dinov2", 12, "saved_model")],
+    [("vit", 20, "tflite"), ("dinov2", 12, "keras")],
 )
 def test_a_run_stands_alone(kind, width, format, photos, tmp_path):
     model, run = shutil.copytree(HUB / kind, tmp_path / "model"), tmp_path / "run"

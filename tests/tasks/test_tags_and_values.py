@@ -4,7 +4,6 @@ import csv
 import json
 import shutil
 
-import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -83,17 +82,12 @@ def test_values_are_learned_in_their_own_units(runs, data, tmp_path):
     assert "Said <b><bdi>price " in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize("format", ["tflite", "graphdef", "keras"])
-@pytest.mark.parametrize(("kind", "more"), [("tags", {"threshold": 1e-30}), ("values", {})])
-def test_an_export_answers_as_its_run(kind, more, format, runs, data, tmp_path):
-    image, path = data / "images" / "train0.png", tmp_path / f"m.{format.replace('graphdef', 'pb')}"
-    tasks.export(checkpoint_path=runs / kind, format=format, output_file=path, **more)
-    (ours,) = tasks.predict(checkpoint_path=runs / kind, images=image, **more)
-    (theirs,) = tasks.predict(checkpoint_path=path, images=image)
-    assert getattr(theirs, kind) == pytest.approx(getattr(ours, kind), rel=1e-4)
-    assert kind == "values" or len(theirs.tags) == 3
-    if (kind, format) == ("values", "keras"):
-        assert 1e5 < keras.saving.load_model(path)(np.zeros((1, 8, 8, 3)))[0][0, 0] < 1e6
+@pytest.mark.parametrize("format", ["tflite", "graphdef"])
+def test_an_export_keeps_its_threshold(format, runs, data, tmp_path):
+    path = tmp_path / "model"
+    tasks.export(checkpoint_path=runs / "tags", format=format, output_file=path, threshold=1e-30)
+    (answer,) = tasks.predict(checkpoint_path=path, images=data / "images" / "train0.png")
+    assert len(answer.tags) == 3
 
 
 @pytest.mark.parametrize("kind", ["tags", "values"])

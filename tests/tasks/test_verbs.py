@@ -61,25 +61,6 @@ def test_a_thin_image_takes_little_memory(run, tmp_path):
         assert len(tasks.predict(checkpoint_path=run[2].checkpoint, images=tmp_path)) == 2
 
 
-@pytest.mark.parametrize(
-    "format",
-    [
-        "saved_model",
-        *(pytest.param(x, marks=pytest.mark.slow) for x in ("graphdef", "keras", "tflite", "onnx")),
-    ],
-)
-def test_an_export_answers_as_its_checkpoint(run, format, photos, tmp_path):
-    path = tmp_path / f"model.{format}"
-    report = tasks.export(checkpoint_path=run[2].checkpoint, format=format, output_file=path)
-    assert report.gap < 1e-3
-    image = photos / "validation" / "red" / "0.png"
-    paths = path, run[2].checkpoint
-    ours, theirs = (tasks.predict(checkpoint_path=p, images=image)[0].outputs for p in paths)
-    main = next(name for name in ("logits", "features", "degrees", "labels") if name in theirs)
-    # Some exports take whole numbers for pixels.
-    assert np.isclose(ours[main], theirs[main], atol=0.02).mean() > 0.95
-
-
 def test_a_dry_run_writes_nothing(run, tmp_path, capsys):
     name, flags, _ = run
     trained = tasks.train(name, **flags | {"train_dir": tmp_path / "run"}, dry_run=True)

@@ -142,7 +142,10 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         scope = self.backbone.scope if root is None else root
         changes: dict[str, Any] = {"node_names": node_names.of(self.backbone.name, scope)}
         how = {} if self._is_balanced is None else {"is_balanced": self._is_balanced}
-        changes["metadata"] = {**usual.metadata, "fitted": self._verdict | how}
+        # MediaPipe takes no answer, and so no threshold.
+        kept = {k: x for k, x in self._verdict.items() if k == "temperature"}
+        fitted = kept if options.mediapipe else self._verdict | how
+        changes["metadata"] = {**usual.metadata, "fitted": fitted}
         if options.is_video_model:
             changes["more_signatures"] = {}
         if options.is_training:
