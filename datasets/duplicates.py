@@ -34,6 +34,8 @@ _WHOLE_CLASS = 0.95
 # In scoring, where there are fewer labels to go by, this share is most of a class or of a group.
 _MOST = 0.8
 _FEWEST_IN_A_SCENE = 5
+# With a channel so many levels off, an image shows the same shape in another colour.
+_OTHER_COLOUR = 48
 _CACHE_VERSION = 1
 
 
@@ -72,7 +74,13 @@ def seen(trained: np.ndarray, scored: np.ndarray, strata: np.ndarray) -> np.ndar
     both, count = np.concatenate([trained, scored]), len(trained)
     same = copies(both)
     loose, tight = _near(both, same)
-    is_copy, is_near = (np.isin(x[count:], x[:count]) for x in (same, tight))
+    is_copy = np.isin(same[count:], same[:count])
+    # The range of each group's trained colours, which is empty if it has no trained image.
+    low, high = (np.full((tight.max() + 1, 3), x) for x in (np.inf, -np.inf))
+    np.minimum.at(low, tight[:count], trained["colour"])
+    np.maximum.at(high, tight[:count], trained["colour"])
+    gaps = np.maximum(low[tight[count:]] - scored["colour"], scored["colour"] - high[tight[count:]])
+    is_near = gaps.max(1) < _OTHER_COLOUR
     theirs, ours = loose[:count], loose[count:]
     sizes, trained_sizes = np.bincount(ours), np.bincount(theirs, minlength=ours.max() + 1)
     group, members, in_class = _cells(ours, strata)

@@ -1,11 +1,12 @@
 """Knows an image by its pixels, wherever it lies, whatever it is called and however it is saved.
 
-A fingerprint is a digest of the pixels, which copies share, and their coarse pattern of light and
-dark, in which near-duplicates hardly differ. `duplicates.py` compares them.
+A fingerprint is a digest of the pixels, which copies share, their coarse pattern of light and
+dark, in which near-duplicates hardly differ, and their mean colour. `duplicates.py` compares them.
 """
 
 import contextlib
 import hashlib
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from slimtrain.datasets import parallel
 from slimtrain.datasets.source import Subset, UnreadableError
 
 # An image that cannot be read has the digest 0, and one without contrast has a pattern of zeros.
-FINGERPRINT = np.dtype([("digest", "<u8"), ("pattern", "i1", (8, 8))])
+FINGERPRINT = np.dtype([("digest", "<u8"), ("pattern", "i1", (8, 8)), ("colour", "u1", 3)])
 VERSION = 1
 # The length of a pattern. With whole numbers, distances are the same on every machine.
 LENGTH = 127
@@ -31,7 +32,10 @@ _COSINES = np.cos(np.pi / _SIDE * np.outer(range(8), np.arange(_SIDE) + 0.5)) * 
 _COSINES[0] /= 2**0.5
 # Unweighted, any two pictures with a light sky above a dark ground would be alike.
 _WEIGHTS = np.hypot(*np.indices((8, 8))) ** 0.5
+_BRIGHTNESS = np.array([0.299, 0.587, 0.114], np.float32)
 _AT_ONCE = 32
+# An image that takes fewer seconds is mostly work for Python, and threads only get in the way.
+_WORTH_THREADS = 4e-4
 
 
 def read(reader: Any) -> np.ndarray:
@@ -52,12 +56,20 @@ def scan(decode: Callable[[int], np.ndarray], count: int) -> np.ndarray:
         for row in range(len(rows)):
             with contextlib.suppress(UnreadableError):
                 pixels = np.atleast_3d(decode(start + row))
-                rows["digest"][row], thumbnails[row] = _digest(pixels), _thumbnail(pixels)
-        rows["pattern"] = _patterns(thumbnails)
+                thumbnails[row], colour = _shrunk(pixels)
+                rows[row] = _digest(pixels), 0, colour
+        rows["pattern"] = _patterns(np.nan_to_num(thumbnails))
         return rows
 
-    starts = range(0, count, _AT_ONCE)
-    return np.concatenate(list(parallel.in_order(take, starts, "Fingerprints", "batch")))
+    starts, found, seconds = range(0, count, _AT_ONCE), [], 0.0
+    # The first batch also loads the decoders, so the second is timed.
+    for start in starts[:2]:
+        began = time.perf_counter()
+        found.append(take(start))
+        seconds = (time.perf_counter() - began) / _AT_ONCE
+    threads = None if seconds > _WORTH_THREADS else 1
+    found += parallel.in_order(take, starts[2:], "Fingerprints", "batch", threads)
+    return np.concatenate(found)
 
 
 def _digest(pixels: np.ndarray) -> int:
@@ -66,17 +78,19 @@ def _digest(pixels: np.ndarray) -> int:
     return int.from_bytes(digest.digest()[:8])
 
 
-def _thumbnail(pixels: np.ndarray) -> np.ndarray:
-    """Returns the brightness. Every few pixels of a large image are enough for that."""
+def _shrunk(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a thumbnail of the brightness, and the mean colour."""
+    # Every few pixels of a large image are enough.
     rows, columns = (max(1, side // (4 * DECODED_SIDE)) for side in pixels.shape[:2])
-    channels = pixels.shape[2]
-    weights = np.array([0.299, 0.587, 0.114] if channels == 3 else [1] * channels, np.float32)
-    grey = Image.fromarray(pixels[::rows, ::columns].astype(np.float32) @ weights)
-    return np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+    values = pixels[::rows, ::columns].astype(np.float32)
+    if values.shape[2] != 3:
+        values = values.mean(2, keepdims=True).repeat(3, 2)
+    grey = Image.fromarray(values @ _BRIGHTNESS).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+    return np.asarray(grey), (values.sum(0).sum(0) * (3 / values.size)).clip(0, 255)
 
 
-def _patterns(thumbnails: np.ndarray) -> np.ndarray:
-    terms = _COSINES @ np.nan_to_num(thumbnails) @ _COSINES.T * _WEIGHTS
+def _patterns(brightness: np.ndarray) -> np.ndarray:
+    terms = _COSINES @ brightness @ _COSINES.T * _WEIGHTS
     is_flat = np.linalg.norm(terms, axis=(1, 2), keepdims=True) <= _FLAT
     # Without the root, a few strong terms would make any two round flowers alike.
     terms = np.sign(terms) * np.sqrt(np.abs(terms))

@@ -149,6 +149,9 @@ def deep_values(data: bytes, *, upright: bool = False) -> np.ndarray | None:
         image.load()
         return np.asarray(ImageOps.exif_transpose(image) if upright else image)
 
+    # Pillow reads no deep JPEG, and opening a small one takes as long as decoding it.
+    if data.startswith(_JPEG_START):
+        return None
     with opened(data) as image:
         if image.mode.startswith(("I", "F")):
             return values(image)

@@ -15,12 +15,16 @@ _THREADS = min(16, os.cpu_count() or 1)
 
 
 def in_order(
-    work: Callable[[T], R], items: Sequence[T], description: str, unit: str = "image"
+    work: Callable[[T], R],
+    items: Sequence[T],
+    description: str,
+    unit: str = "image",
+    threads: int | None = None,
 ) -> Generator[R, None, None]:
     """Yields each item's result, under a progress bar. Only a few are held at a time."""
     pending: collections.deque[Future[R]] = collections.deque()
     with (
-        ThreadPoolExecutor(_THREADS) as pool,
+        ThreadPoolExecutor(threads or _THREADS) as pool,
         console.progress_bar(description, len(items), unit) as bar,
     ):
         for number, item in enumerate(items, start=1):

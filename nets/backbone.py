@@ -74,6 +74,10 @@ class Backbone(abc.ABC):
     def head_scopes(self, model: keras.Model, **options: Any) -> Sequence[str]:
         """Returns the scopes that depend on the classes, in a model built with these options."""
 
+    def inner_head(self, model: keras.Model) -> tuple[layers.Tensor, list[Any]] | None:
+        """If a built model's last layer lies within a larger one: its input, kernel and bias."""
+        return None
+
     def pretrained(self, sides: tuple[int, int]) -> tuple[Checkpoint, Published] | None:
         """Returns its published weights for images of a height and a width, if it has any."""
         return (open_any(self.published.url), self.published) if self.published else None

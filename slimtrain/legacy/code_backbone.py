@@ -85,16 +85,29 @@ class CodeBackbone(nets.Backbone):
         if with_aux and AUXILIARY in self._parts(whole.training)[1]:
             names.append(AUXILIARY)
 
+        is_whole = num_classes and not final_endpoint
+        modes = (whole.training, whole.inference) if is_whole else ()
+        heads = [last_layer.plain_weights(main(mode), mode.computation) for mode in modes]
+        head = heads[-1] if heads and all(heads) else []
+
         def chosen(mode: Mode) -> list[tf.Tensor]:
             # NASNet has its auxiliary head in training alone, and nothing reads it otherwise.
             end_points = {AUXILIARY: main(mode)} | self._parts(mode)[1]
-            return [main(mode), *(end_points[name] for name in names)]
+            features = [last_layer.features_behind(main(mode), mode.computation)] if head else []
+            return [main(mode), *(end_points[name] for name in names), *features]
 
-        x, *others = GraphLayer(whole.giving(chosen), s.path)(images)
-        s.end_points.update(zip(names, others, strict=True))
+        graph = GraphLayer(whole.giving(chosen), s.path)
+        x, *others = graph(images)
+        graph.head_weights = head
+        s.end_points.update(zip(names, others[: len(names)], strict=True))
         if AUXILIARY in names:
             s.end_point(_as_rows(s.end_points[AUXILIARY]), AUXILIARY)
-        return _as_rows(x) if num_classes and not final_endpoint else x
+        return _as_rows(x) if is_whole else x
+
+    def inner_head(self, model: keras.Model) -> tuple[layers.Tensor, list[Any]] | None:
+        (graph,) = layers.find_layers(model, GraphLayer)
+        weights = [graph.variable(name) for name in graph.head_weights]
+        return (graph.output[-1], weights) if weights else None
 
     def head_scopes(self, model: keras.Model, **options: Any) -> Sequence[str]:
         trace = self._marked(tuple(model.input.shape[1:]), options)

@@ -14,12 +14,11 @@ from slimtrain.errors import UserError
 from slimtrain.legacy.graphs import last_layer
 from slimtrain.legacy.graphs.blueprint import Blueprint, Mode
 from slimtrain.legacy.graphs.model import GraphLayer
-from slimtrain.legacy.graphs.ports import LAYERS, RESHAPES
+from slimtrain.legacy.graphs.ports import LAYERS
 from slimtrain.legacy.graphs.saved import SavedGraph
 
 NAME, HEAD = "graph", "new_head"
 # What may stand between the last layer and logits that no softmax marks as such.
-_LINEAR = ("Add", "AddV2", "BiasAdd", *RESHAPES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -185,7 +184,7 @@ def _logits(mode: Mode) -> tf.Tensor | None:
     if last.op.type in ("Softmax", "LogSoftmax"):
         return last.op.inputs[0]
     ops = last_layer.way_back(output, mode.computation)
-    return output if ops and all(op.type in _LINEAR for op in ops[:-1]) else None
+    return output if ops and all(op.type in last_layer.LINEAR for op in ops[:-1]) else None
 
 
 def _features(mode: Mode) -> tf.Tensor:

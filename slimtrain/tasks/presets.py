@@ -14,6 +14,10 @@ from slimtrain.tasks.run_file import RunFile
 
 # Adam moves each weight by about the rate, whatever its size, and nets differ tenfold in that size.
 RATE_OVER_WEIGHT = 0.015
+ADAPTIVE = ("adam", "adamw", "rmsprop")
+# Batch norm that trains takes out what a step does to a layer's mean and scale. Without it those
+# changes pile up through the net, and a batch of so many bears only these shares of the rate.
+_USUAL_BATCH, _SHARE_IF_ADAPTIVE, _SHARE_OTHERWISE = 32, 0.07, 0.004
 
 
 def check_resumed(options: Training, run: RunFile | None) -> None:
@@ -27,11 +31,19 @@ def check_resumed(options: Training, run: RunFile | None) -> None:
         )
 
 
+def share_of_the_rate(options: Training, batch: int, trains_batch_norm: bool) -> float:
+    """Returns how much of the usual rate trained layers bear. `batch` is that of all replicas."""
+    if trains_batch_norm:
+        return 1.0
+    share = _SHARE_IF_ADAPTIVE if options.optimizer in ADAPTIVE else _SHARE_OTHERWISE
+    return share * min(batch / _USUAL_BATCH, 1) ** 0.5
+
+
 def adaptive_rate(options: Training, checkpoint: checkpoints.Checkpoint) -> float:
     """Returns the rate at which Adam, AdamW or RMSProp is to fine-tune these weights."""
     # RMSProp's momentum sums the steps, where Adam's averages them.
     scale = 1 - options.rmsprop_momentum if options.optimizer == "rmsprop" else 1
-    return rounded(RATE_OVER_WEIGHT * scale * _typical_weight(checkpoint))
+    return RATE_OVER_WEIGHT * scale * _typical_weight(checkpoint)
 
 
 def announce(options: Training) -> None:

@@ -61,6 +61,16 @@ def test_a_doubtful_pair_is_held_back_together_and_refuses_no_score():
     assert together.mean() > 0.8 > 0.3 > seen.mean()
 
 
+def test_a_brighter_copy_is_seen_and_the_same_shape_in_another_colour_is_not():
+    shapes = [np.asarray(scene(number).convert("L"))[..., None] // 2 for number in range(20)]
+
+    def tinted(*colour):
+        return taken(shape + np.array(colour, np.uint8) for shape in shapes)
+
+    assert duplicates.seen(tinted(100, 0, 0), tinted(125, 25, 25), np.zeros(20)).all()
+    assert not duplicates.seen(tinted(100, 0, 0), tinted(0, 0, 100), np.zeros(20)).any()
+
+
 def test_among_many_images_each_is_compared_with_a_bounded_number(monkeypatch):
     random, count, compared = np.random.default_rng(0), 51_000, []
     terms = random.normal(size=(count, 8, 8))

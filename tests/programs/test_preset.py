@@ -58,6 +58,8 @@ def test_the_user_wins_and_the_rest_follows(flags, tmp_path, capfd):
     (config := tmp_path / "flags.yaml").write_text(yaml.safe_dump({"optimizer": "momentum"}))
     chosen = planned(flags, capfd, config=config, batch_size=4, eval_every_n_steps="", num_epochs=3)
     assert (chosen["freeze_batch_norm"], chosen["warmup_epochs"]) == ("true", "0.3")
+    assert float(chosen["learning_rate"]) < 1e-4
+    assert "freeze_batch_norm" not in planned(flags, capfd, batch_size=4, learning_rate=0.001)
     assert not chosen.keys() & {"optimizer", "weight_decay", "num_epochs", "validation_fraction"}
 
 

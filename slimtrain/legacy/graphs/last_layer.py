@@ -2,8 +2,12 @@
 
 import tensorflow as tf
 
-from slimtrain.legacy.graphs.computation import Computation
+from slimtrain.legacy.graphs import state, walks
+from slimtrain.legacy.graphs.computation import Computation, variables_of
 from slimtrain.legacy.graphs.ports import LAYERS, RESHAPES
+
+LINEAR = ("Add", "AddV2", "BiasAdd", *RESHAPES)
+_READS = ("Identity", "ReadVariableOp", *state.VARIABLES)
 
 
 def before_reshapes(x: tf.Tensor) -> tf.Tensor:
@@ -27,3 +31,20 @@ def features_behind(logits: tf.Tensor, computation: Computation) -> tf.Tensor | 
     """Returns what the last layer reads."""
     ops = way_back(logits, computation)
     return ops[-1].inputs[LAYERS[ops[-1].type]] if ops else None
+
+
+def plain_weights(logits: tf.Tensor, computation: Computation) -> list[str]:
+    """Returns the names of the last layer's kernel and bias, if the logits are just its output."""
+    if not (ops := way_back(logits, computation)):
+        return []
+    *later, layer = ops
+    is_dense = layer.type == "MatMul" and not layer.get_attr("transpose_b")
+    # The mean of a map of logits is the logits of the mean.
+    allowed = LINEAR if is_dense else (*LINEAR, "Mean")
+    if not (is_dense or layer.type == "Conv2D") or any(op.type not in allowed for op in later):
+        return []
+    features, kernel = layer.inputs
+    if any(op.type not in _READS for op in walks.ancestors([kernel])):
+        return []
+    others = {*variables_of([logits])} - {*variables_of([features, kernel])}
+    return [*variables_of([kernel]), *others] if len(others) == 1 else []

@@ -38,9 +38,15 @@ class _Constraint(keras.constraints.Constraint):
 
 @layers.serializable
 class GraphLayer(layers.SteppedLayer):
-    """Runs an old net's graph. Its variables have the graph's names, under `scope`."""
+    """Runs an old net's graph. Its variables have the graph's names, under `scope`.
+
+    Attributes:
+        head_weights: If its last output is what a plain last layer reads, the names of that
+            layer's kernel and bias.
+    """
 
     is_opaque = True
+    head_weights: Sequence[str] = ()
 
     def __init__(self, blueprint: Blueprint, scope: str = "", **kwargs: Any) -> None:
         super().__init__(scope, **{"name": "graph", **kwargs, "autocast": False})
@@ -60,6 +66,9 @@ class GraphLayer(layers.SteppedLayer):
     @property
     def blueprint(self) -> Blueprint:
         return self._held.blueprint
+
+    def variable(self, name: str) -> keras.Variable:
+        return self._held.variables[name]
 
     def call(self, x: layers.Tensor, training: bool | None = False) -> Any:
         training = bool(training)

@@ -336,7 +336,7 @@ class BackboneTask(Task[ClassifierTraining]):
 
     @functools.cached_property
     def _head(self) -> Head | None:
-        return Head.of(self._plain) if self.options.quantize_delay < 0 else None
+        return Head.of(self._plain, self.backbone) if self.options.quantize_delay < 0 else None
 
     @functools.cached_property
     def _features(self) -> Features:

@@ -81,10 +81,11 @@ class Features:
     @property
     def _is_frozen(self) -> bool:
         head = self._head
-        own = {id(weight) for weight in head.layer.weights}
+        own = {id(weight) for weight in head.weights}
         stepped = layers.find_layers(head.body, layers.SteppedLayer)
         return (
-            all(id(variable) in own for variable in self._task.trained_variables.values())
+            head.is_apart
+            and all(id(variable) in own for variable in self._task.trained_variables.values())
             and not any(norm.moves_statistics for norm in batch_norms(head.model))
             and all(layer in head.top.layers or _is_idle(layer) for layer in stepped)
         )

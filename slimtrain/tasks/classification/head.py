@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import layers
+from slimtrain import layers, nets
 from slimtrain.layers.stochastic import Dropout
 
 # The weight of the squared kernel, against the loss summed over the examples, for features whose
@@ -26,33 +26,32 @@ class Head:
 
     Attributes:
         model: The whole.
-        layer: It has a kernel, whose last two axes are the features and the logits, and a bias.
+        weights: A kernel, whose last two axes are the features and the logits, and a bias.
         cut: The tensor that it gets, before any dropout.
+        is_apart: Whether it is a layer of its own, so that `top` runs without the body.
     """
 
     model: keras.Model
-    layer: keras.Layer
+    weights: Sequence[keras.Variable]
     cut: layers.Tensor
+    is_apart: bool = True
 
     @classmethod
-    def of(cls, model: keras.Model) -> Self | None:
+    def of(cls, model: keras.Model, backbone: nets.Backbone | None = None) -> Self | None:
         """Returns the head of a functional model, or None if its last layer is no such one."""
+        if inner := backbone and backbone.inner_head(model):
+            cut, weights = inner
+            return cls(model, weights, cut, is_apart=False) if _are_plain(weights) else None
         chain = _upstream(model, model.output[0])
         layer = next((layer for layer in chain if layer.weights), None)
-        shapes = [tuple(weight.shape) for weight in layer.weights] if layer else []
-        if (
-            not layer
-            or len(shapes) != 2
-            or set(shapes[0][:-2]) - {1}
-            or shapes[0][-1:] != shapes[1]
-        ):
+        if not layer or not _are_plain(layer.weights):
             return None
         cut = layer.input
         for before in chain:
             if not isinstance(before, Dropout):
                 break
             cut = before.input
-        return cls(model, layer, cut)
+        return cls(model, layer.weights, cut)
 
     @functools.cached_property
     def body(self) -> keras.Model:
@@ -82,7 +81,7 @@ class Head:
             folds: A number for each example, or -1. The biases are then fitted to the logits that
                 each fold gets from a head that has not seen it.
         """
-        kernel, bias = self.layer.weights
+        kernel, bias = self.weights
         is_free = np.arange(bias.shape[0]) >= kept
         start = np.vstack([kernel.numpy().reshape(-1, len(is_free)), bias.numpy()]) * ~is_free
         features = pooled(cuts).numpy()
@@ -103,8 +102,13 @@ class Head:
 
     def assign(self, kernel: np.ndarray, bias: np.ndarray) -> None:
         """Takes a kernel of [features, logits]."""
-        for weight, values in zip(self.layer.weights, (kernel, bias), strict=True):
+        for weight, values in zip(self.weights, (kernel, bias), strict=True):
             weight.assign(np.reshape(values, weight.shape))
+
+
+def _are_plain(weights: Sequence[keras.Variable]) -> bool:
+    shapes = [tuple(weight.shape) for weight in weights]
+    return len(shapes) == 2 and set(shapes[0][:-2]) <= {1} and shapes[0][-1:] == shapes[1]
 
 
 def _solver(loss: Loss, is_free: np.ndarray) -> Callable[..., np.ndarray]:

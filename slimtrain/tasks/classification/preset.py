@@ -15,6 +15,7 @@ from slimtrain.errors import UserError
 from slimtrain.evaluation import cost
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.classification import ClassifierTraining
+from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.layers.scope import join
 from slimtrain.tasks import presets, splits, warm_start
 from slimtrain.tasks.classification.augmentation import AT_THEIR_OWN_SCALE
@@ -34,7 +35,10 @@ FEWEST_EPOCHS, MOST_EPOCHS = 5, 100
 MANY_EPOCHS = 20
 WARMUP_SHARE = 0.1
 VALIDATIONS = 5
-SMALLEST_SOUND_BATCH = 8
+# Batch norm that trains moves the features away from the fitted head. With a smaller batch or
+# fewer steps, the net does not win that back.
+SMALLEST_SOUND_BATCH, FEWEST_STEPS_WITH_BATCH_NORM = 16, 100
+SMALLEST_USABLE_BATCH = 4
 SMALLEST_PHOTO = 64
 # A crop of a quarter of the area then still has a pixel for each of the net's.
 SIDE_OVER_INPUT = 2
@@ -81,8 +85,10 @@ def offer(draft: Draft[ClassifierTraining], setting: Setting, task: "BackboneTas
     if "class_weights" not in task.unfit_flags:
         choose(_balance(source))
     choose(_basics(draft, setting, source, task, work))
-    if setting.replicas.step_limit(draft.options, source.num_examples):
-        choose(_rates(draft, setting.weights.checkpoint))
+    count = draft.options.num_examples or source.num_examples
+    if steps := setting.replicas.step_limit(draft.options, count):
+        choose(_freezing(draft, setting, task, steps))
+        choose(_rates(draft, setting, task))
     choose(_pace(draft.options, setting, source))
     choose(task.defaults(draft.options))
     presets.announce(draft.options)
@@ -153,14 +159,11 @@ def _basics(
                 "freeze_batch_norm": True,
                 "optimizer": _NO_STEPS,
             }
-    is_small = setting.replicas.normalized_together(options) < SMALLEST_SOUND_BATCH
     return values | {
         "optimizer": "adamw",
         "learning_rate_decay_type": "cosine",
         "num_epochs": max(epochs, 1),
-        "label_smoothing": 0.1,
         "augmentation": "crop_and_flip" if are_photos else "shift",
-        "freeze_batch_norm": is_small and not options.sync_batch_norm,
     }
 
 
@@ -183,7 +186,9 @@ def _pace(options: ClassifierTraining, setting: Setting, source: datasets.Source
     steps = setting.replicas.step_limit(options, count) or 0
     epoch = setting.replicas.schedule_epoch(options, count)
     values: dict[str, Any] = {"warmup_epochs": presets.rounded(WARMUP_SHARE * steps / epoch)}
-    if options.augmentation == "crop_and_flip" and steps / epoch >= MANY_EPOCHS:
+    if is_long := steps / epoch >= MANY_EPOCHS:
+        values["label_smoothing"] = 0.1
+    if is_long and options.augmentation == "crop_and_flip":
         values["randaugment_magnitude"] = 5
         values |= {"mixup_alpha": 0.2, "cutmix_alpha": 1} if options.batch_size > 1 else {}
     if splits.can_validate(setting.dataset, options):
@@ -216,16 +221,37 @@ def _stored_shapes(
     return {join(ours, n.removeprefix(theirs)): x for n, x in shapes if n.startswith(theirs)}
 
 
-def _rates(draft: Draft[ClassifierTraining], checkpoint: checkpoints.Checkpoint) -> dict[str, Any]:
+def _freezing(
+    draft: Draft[ClassifierTraining], setting: Setting, task: "BackboneTask", steps: int
+) -> dict[str, Any]:
     options = draft.options
-    if options.optimizer not in ("adam", "adamw", "rmsprop"):
-        return {}
-    values = {"learning_rate": presets.adaptive_rate(options, checkpoint), "opt_epsilon": 1e-8}
-    values["first_layers_rate"] = FIRST_LAYERS_RATE
+    batch = setting.replicas.normalized_together(options)
+    is_better = batch < SMALLEST_SOUND_BATCH or steps < FEWEST_STEPS_WITH_BATCH_NORM
+    # A rate that the user chose is likely too high for frozen batch norm.
+    freezes = batch < SMALLEST_USABLE_BATCH if "learning_rate" in draft else is_better
+    is_possible = bool(batch_norms(task.model)) and not options.sync_batch_norm
+    return {"freeze_batch_norm": freezes and is_possible}
+
+
+def _rates(
+    draft: Draft[ClassifierTraining], setting: Setting, task: "BackboneTask"
+) -> dict[str, Any]:
+    assert setting.weights
+    options, rate, values = draft.options, draft.options.learning_rate, {}
+    trains_batch_norm = not options.freeze_batch_norm and any(
+        norm.moves_statistics for norm in batch_norms(task.model)
+    )
+    batch = setting.replicas.global_batch(options)
+    share = presets.share_of_the_rate(options, batch, trains_batch_norm)
+    if options.optimizer in presets.ADAPTIVE:
+        rate = presets.adaptive_rate(options, setting.weights.checkpoint)
+        values = {"opt_epsilon": 1e-8, "first_layers_rate": FIRST_LAYERS_RATE}
     # A rate that the user chose is meant for the head too.
     if options.checkpoint_exclude_scopes and "learning_rate" not in draft:
-        values["head_rate_multiplier"] = HEAD_RATE_MULTIPLIER
-    return values
+        # A head that starts from nothing needs the whole rate.
+        factor = HEAD_RATE_MULTIPLIER / (1 if options.fit_head else share)
+        values["head_rate_multiplier"] = presets.rounded(factor)
+    return values | {"learning_rate": presets.rounded(share * rate)}
 
 
 class _Sample(NamedTuple):

@@ -36,7 +36,7 @@ class Saliency:
         """A transformer's logits may come from its class token alone. Its patches are like it."""
         if not self._head or self._head.cut.shape[-1] != depth:
             raise UserError("this net's logits do not come from a map that could be shown.")
-        kernel = tf.reshape(self._head.layer.weights[0], [depth, -1])
+        kernel = tf.reshape(self._head.weights[0], [depth, -1])
         return tf.gather(tf.transpose(kernel), labels) - tf.reduce_mean(kernel, 1)
 
 

@@ -53,7 +53,7 @@ def offer(draft: Draft[SegmentationTraining], setting: Setting, kind: type["Segm
     step_seconds = _step_seconds(task, setting)
     draft.offer(Layer.PRESET, _basics(draft.options, setting, source, step_seconds))
     steps = setting.replicas.step_limit(draft.options, source.num_examples) or 0
-    draft.offer(Layer.PRESET, _rates(draft, setting.weights) | _pace(draft.options, setting, steps))
+    draft.offer(Layer.PRESET, _rates(draft, setting) | _pace(draft.options, setting, steps))
     draft.offer(Layer.PRESET, kind.defaults(draft.options))
     presets.announce(draft.options)
     # Each validation first recalibrates batch norm, and a forward pass is a third of a step.
@@ -132,23 +132,26 @@ def _basics(
     }
 
 
-def _rates(draft: Draft[SegmentationTraining], weights: Weights) -> dict[str, Any]:
+def _rates(draft: Draft[SegmentationTraining], setting: Setting) -> dict[str, Any]:
+    assert setting.weights
     options = draft.options
     values: dict[str, Any] = {}
-    if options.optimizer in ("adam", "adamw", "rmsprop"):
-        values["learning_rate"] = presets.adaptive_rate(options, weights.checkpoint)
+    learns = options.fine_tune_batch_norm and options.use_batch_norm
+    batch = setting.replicas.global_batch(options)
+    share = presets.share_of_the_rate(options, batch, learns and not options.freeze_batch_norm)
+    # DeepLab's rate for a backbone that was trained to classify.
+    rate = 0.007
+    if options.optimizer in presets.ADAPTIVE:
+        rate = presets.adaptive_rate(options, setting.weights.checkpoint)
         values["opt_epsilon"] = options.adam_epsilon
         values["adam_follows_policy"] = (
             options.optimizer == "adam" and "adam_learning_rate" not in draft
         )
-    elif options.optimizer in ("momentum", "sgd"):
-        # DeepLab's rate for a backbone that was trained to classify.
-        values["learning_rate"] = 0.007
     # A rate that the user chose is meant for the head too.
     is_chosen = "learning_rate" in draft or "last_layer_gradient_multiplier" in draft
     if not options.initialize_last_layer and not is_chosen:
-        values["head_rate_multiplier"] = HEAD_RATE_MULTIPLIER
-    return values
+        values["head_rate_multiplier"] = presets.rounded(HEAD_RATE_MULTIPLIER / share)
+    return values | {"learning_rate": presets.rounded(share * rate)}
 
 
 def _pace(options: SegmentationTraining, setting: Setting, steps: int) -> dict[str, Any]:
