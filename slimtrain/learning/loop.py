@@ -218,7 +218,7 @@ class _Loop:
         self.saver.has_marked = owes_hooks
         self._uncalled = hooks if owes_hooks and now else []
         due = [hook for hook in hooks if hook.is_due_at(now)]
-        if due and (not now or (owes_hooks and now < self.limit)):
+        if (due and not now) or (owes_hooks and 0 < now < self.limit):
             self.saver.awaits_hooks = True
             self._pause(due, save=False)
 

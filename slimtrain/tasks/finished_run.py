@@ -4,12 +4,13 @@ The run's results are those of its own flags and data. So the same command compl
 still owes, or does nothing, and one that would have trained otherwise is refused.
 """
 
+import glob
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from slimtrain import errors
+from slimtrain import downloads, errors, files
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags import run_flags
@@ -57,7 +58,10 @@ def is_done(task: Task[Any], record: RunFile, recorder: ImageRecorder) -> bool:
         changed.pop("max_number_of_steps", None)
     lines = [line for field, line in changed.items() if field not in _OF_VALIDATION]
     if lines := lines + list(_changed_data(weights, recorder)):
-        more = f", or raise {options.spelling('max_number_of_steps')} to go on with this one"
+        length = options.spelling(
+            "max_number_of_steps" if options.num_epochs is None else "num_epochs"
+        )
+        more = f", or raise {length} to go on with this one"
         message = (
             f"the run in {options.train_dir} has ended, at step {step}, and this command differs "
             f"from it:\n{errors.listing(lines)}\nTo train as it says, give it a new "
@@ -97,9 +101,19 @@ def _changed_flags(task: Task[Any], weights: Weights, now: RunFile) -> Iterator[
         if (key := declaration.key) not in stated or field in _NOT_COMPARED:
             continue
         old, new = (as_typed(run.flags.get(key, declaration.unset)) for run in (before, now))
-        # A run that resumes needs no starting weights.
-        if old != new and (new or field != "checkpoint_path"):
+        # Its starting weights need not be named again, and may have moved since.
+        is_idle = declaration.rules.is_path and old and (not new or _is_gone(old))
+        if old != new and not is_idle:
             yield field, f"--{declaration.spelling} was {old or 'unset'}, and is {new or 'unset'}"
+
+
+def _is_gone(path: str) -> bool:
+    """A checkpoint's path is only the start of its files' names."""
+    return (
+        files.is_local(path)
+        and not downloads.is_url(path)
+        and not glob.glob(glob.escape(path) + "*")
+    )
 
 
 def _changed_data(weights: Weights, recorder: ImageRecorder) -> Iterator[str]:

@@ -87,7 +87,9 @@ def test_imagenet_without_validation_may_hold_some_back(imagenet, tmp_path, capf
     flags = imagenet | {"validation_fraction": 0.5}
     assert "held out already" in refusal(download_and_convert_data, flags, capfd)
     shutil.move(tmp_path / "in/val", tmp_path / "in/train/n03")
-    write_files(tmp_path, {"in/train/n03/v_2.JPEG": PHOTO + b"no copy"})
+    write_files(
+        tmp_path, {"in/train/n03/v_2.JPEG": encode(np.full((10, 20, 3), 99, np.uint8), "JPEG")}
+    )
     convert(**flags)
     (held,) = by_name(tmp_path / "out", "validation").values()
     assert held["image/class/synset"] == [b"n03"]

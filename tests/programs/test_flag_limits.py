@@ -16,7 +16,7 @@ COUNTS_TIME = ("_step", "_steps", "_secs", "_patience", "_evaluations", "quantiz
 COSTS_NOTHING = {
     *("max_to_keep", "max_eval_examples", "max_num_batches", "num_examples", "top_k"),
     *("shrink_images_to", "image_cache_mib", "largest_side", "max_resize_value"),
-    *("image_pooling_crop_size", "verbosity", "seed"),
+    *("image_pooling_crop_size", "data_size", "verbosity", "seed"),
 }
 IS_HELD_TO_SOMETHING_ELSE = {
     *("task", "worker_replicas", "fold", "ignore_label", "mask_threshold"),

@@ -22,7 +22,7 @@ def record(folder):
 
 def test_a_run_leaves_its_record_its_log_and_its_events(tiny_run):
     run = record(tiny_run)
-    assert (run["format_version"], run["class_names"]) == (1, ["blue", "green", "red"])
+    assert (run["format_version"], run["class_names"]) == (3, ["blue", "green", "red"])
     assert run["flags"]["model_name"] == "tiny"
     lines = logged(tiny_run)
     assert [line["step"] for line in lines] == [10, 20, 30, 40]

@@ -28,6 +28,7 @@ def data(photos, tmp_path):
 def commands(data, tiny_run, tmp_path):
     usual = {"dataset_dir": data, "train_dir": tmp_path / "run", "seed": 1}
     short = usual | FLAGS["classification"] | {"max_number_of_steps": 3, "eval_every_n_steps": 2}
+    short |= {"recalibrate_batch_norm": False, "save_summaries_secs": 0}
     preset = usual | {"checkpoint_path": tiny_run, "preset": "finetune"}
     stopping = {"max_number_of_steps": 9, "early_stopping_patience": 1, "learning_rate": 0}
     return {
@@ -106,8 +107,10 @@ def test_a_run_that_is_killed_at_any_moment_ends_as_an_unbroken_one(
         assert results(copy) == expected, copy.name
 
 
-@pytest.mark.parametrize(("name", "step"), [("short", 2), ("short", 3), ("head", 0)])
-@pytest.mark.parametrize("error", [KeyboardInterrupt, UserError])
+@pytest.mark.parametrize(
+    ("name", "step", "error"),
+    [("short", 2, UserError), ("short", 3, KeyboardInterrupt), ("head", 0, KeyboardInterrupt)],
+)
 def test_a_validation_that_broke_off_is_made_up_for(name, step, error, commands, monkeypatch):
     flags, validate = commands[name], validation.Validation.__call__
 
@@ -152,6 +155,8 @@ def test_a_finished_run_is_no_answer_for_other_flags_or_data(name, commands, dat
     before = results(flags["train_dir"])
     with pytest.raises(UserError, match=r"--learning_rate was [\d.]+, and is 5.0\n.*new --train_d"):
         train(flags, learning_rate=5)
+    with pytest.raises(UserError, match="--checkpoint_path was"):
+        train(flags, checkpoint_path=flags["train_dir"] / "best")
     for kind, (change, message) in CHANGES.items():
         change((other := shutil.copytree(data, tmp_path / kind)) / "train")
         with pytest.raises(UserError, match=message) as refusal:

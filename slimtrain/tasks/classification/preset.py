@@ -158,6 +158,7 @@ def _basics(
                 "max_number_of_steps": 0,
                 "freeze_batch_norm": True,
                 "optimizer": _NO_STEPS,
+                "learning_rate_decay_type": "fixed",
             }
     return values | {
         "optimizer": "adamw",

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from slimtrain import csv_files, datasets, errors, files
 from slimtrain.console import log
-from slimtrain.datasets import views
+from slimtrain.datasets import fingerprints, views
 from slimtrain.errors import UserError
 from slimtrain.export.exported import open_export
 from slimtrain.flags.draft import Command
@@ -118,7 +118,7 @@ def evaluate(
             result = _write(trial, weights, scores, unseen, history)
             on_result(scores)
             if trial.unseen:
-                shared = errors.counted(source.num_examples - trial.unseen.num_examples, "image")
+                shared = errors.counted(result["examples"] - trial.unseen.num_examples, "image")
                 on_result(f"Without the {shared} that the run trained on: {unseen}")
             log.info("The results are in %s.", trial.directory)
             log.info("Report: %s", result.report)
@@ -173,8 +173,9 @@ def begin(
     if first.run and needs_labels:
         coverage.check_evaluation(task.targets, source)
     shared, unseen = shared[: source.num_examples], None
-    if shared.any() and not shared.all():
-        unseen = splits.as_read(source.subset(np.flatnonzero(~shared)), options)
+    if shared.any():
+        rest = np.flatnonzero(~shared & (fingerprints.read(source.reader)["digest"] != 0))
+        unseen = splits.as_read(source.subset(rest), options) if len(rest) else None
     source, directory = splits.as_read(source, options), _directory(options, needs_labels)
     with config.scope():
         task.model  # noqa: B018  (built here, on the devices)
