@@ -71,6 +71,7 @@ class Dataset(abc.ABC):
         fold: Fold | None = None,
         held_back: ImageSet | None = None,
         trained: ImageSet | None = None,
+        in_place_of_own: bool = False,
     ) -> Source:
         """Returns the examples of a split, counted and with their labels checked.
 
@@ -85,6 +86,7 @@ class Dataset(abc.ABC):
                 is then the validation split, and the others are the training split.
             held_back: The images that an earlier start held back, which then stay so.
             trained: Those that it trained on.
+            in_place_of_own: Holds a share back even if the data has a validation split.
 
         Raises:
             UserError: The split is not there, or its files or labels are faulty.
@@ -94,7 +96,7 @@ class Dataset(abc.ABC):
             raise UserError("each fold validates in turn. Leave --validation_fraction out.")
         if fold and (fold[1] < 2 or not 0 <= fold[0] < fold[1]):
             raise UserError(f"there is no fold {fold[0]} of {fold[1]}. Number two or more from 0.")
-        if validation_fraction:
+        if validation_fraction and not in_place_of_own:
             self._check_share(validation_fraction)
         if which := fold or validation_fraction:
             source = self._part(

@@ -65,7 +65,9 @@ def groups(fingerprints: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return np.where(fills, near.max() + 1 + same, near)
 
 
-def seen(trained: np.ndarray, scored: np.ndarray, strata: np.ndarray) -> np.ndarray:
+def seen(
+    trained: np.ndarray, scored: np.ndarray, strata: np.ndarray, warns: bool = True
+) -> np.ndarray:
     """Returns for each `scored` image whether it is a copy or a near-duplicate of a `trained` one.
 
     A group does not count if it shows only what the data looks like, as under a fixed camera: if
@@ -89,7 +91,7 @@ def seen(trained: np.ndarray, scored: np.ndarray, strata: np.ndarray) -> np.ndar
     is_class &= 2 * trained_sizes[group] / count > in_class / len(ours)
     is_pure = (members >= _MOST * sizes[group]) | (sizes[group] < _FEWEST_IN_A_SCENE)
     is_usual = np.isin(ours, group[is_class]) | ~np.isin(ours, group[is_pure])
-    if alike := (is_near & is_usual & ~is_copy).sum():
+    if warns and (alike := (is_near & is_usual & ~is_copy).sum()):
         log.warning(
             "the training data has look-alikes of %s, as it would under a fixed camera, so they "
             "count as unseen. If they are frames of clips that were trained on, the score is too "

@@ -11,9 +11,6 @@ from slimtrain.tasks import run_images, splits
 from slimtrain.tasks.run_images import RunImages
 from slimtrain.tasks.task import Task
 
-# These take a few seconds, which a start or a stop can wait for.
-_QUICK = 10_000
-
 
 class ImageRecorder:
     """Reads on another thread, from the first request on.
@@ -36,7 +33,7 @@ class ImageRecorder:
         self.source, self.validation = source, validation
         self._thread = ThreadPoolExecutor(1)
         self._written: Future[None] | None = None
-        self.is_quick = source.num_examples <= _QUICK
+        self.is_quick = source.num_examples <= splits.QUICK_TO_READ
 
     def __enter__(self) -> Self:
         return self

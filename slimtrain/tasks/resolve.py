@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from slimtrain import datasets, errors, files
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
-from slimtrain.datasets import plausibility
+from slimtrain.datasets import group_names, plausibility
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer, Options, run_flags
 from slimtrain.flags.data import Pixels
@@ -50,6 +50,7 @@ def for_training(
     dataset = splits.open_dataset(draft.options, kind.target_kind)
     setting = Setting(dataset, weights, replicas)
     offer_offset(draft, weights, lambda: setting.source(draft.options))
+    _replace_leaked_validation(draft, setting)
     _offer_validation(draft, setting)
     kind.from_data(draft, setting)
     draft.offer(Layer.DERIVED, kind.defaults(draft.options))
@@ -195,6 +196,23 @@ def offer_offset(draft: Draft[Any], weights: Weights | None, open_source: Any) -
     if source.num_classes == 1001 and source.labels is not None and source.labels.all():
         log.info("Using --labels_offset=%d: the net has no background class.", offset)
         draft.offer(Layer.DATA, {"labels_offset": offset})
+
+
+def _replace_leaked_validation(draft: Draft[Training], setting: Setting) -> None:
+    """A new run holds images back if the split that it found to validate on would be left empty."""
+    options, weights, dataset = draft.options, setting.weights, setting.dataset
+    has_preset = options.having("preset").get("preset") and "eval_every_n_steps" not in draft
+    is_settled = {"validation_split_name", "validation_fraction", "folds"} & options.origins.keys()
+    is_resumed, is_exact = weights and weights.is_resumed, options.group_by == group_names.NOTHING
+    if is_settled or is_resumed or is_exact or not (options.eval_every_n_steps or has_preset):
+        return
+    if splits.repeats_training(dataset, source := setting.source(options)):
+        log.warning(
+            "every image of %r is a near-duplicate of one that is trained on, so a score on them "
+            "would mislead. Validating on a part of the training split in their place.",
+            dataset.validation_split,
+        )
+        draft.offer(Layer.DATA, {"validation_fraction": splits.share_to_hold_back(source)})
 
 
 def _offer_validation(draft: Draft[Training], setting: Setting) -> None:

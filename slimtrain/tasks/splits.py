@@ -2,18 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+
 from slimtrain import datasets, errors
 from slimtrain.console import log
-from slimtrain.datasets import registry, split_names, views
+from slimtrain.datasets import duplicates, fingerprints, registry, split_names, views
 from slimtrain.datasets.pixel_rules import PixelRules
 from slimtrain.errors import UserError
-from slimtrain.flags import Options
+from slimtrain.flags import Layer, Options
 from slimtrain.flags.data import Labels, MaskLabels, Pixels
 from slimtrain.flags.train import Training
 from slimtrain.tasks import old_code
 from slimtrain.tasks.weights import Weights
 
 HELD_BACK_SHARE, MOST_HELD_BACK = 0.15, 5000
+# The fingerprints of so many images take a few seconds, which a start or a stop can wait for.
+QUICK_TO_READ = 10_000
 # The other verbs read data as the run did. Its targets hold the rest of that.
 OF_THE_RUN = (*Pixels.declarations(), *Labels.declarations(), "mask_threshold", "group_by")
 _HOW_TO_READ = ("dataset_name", *OF_THE_RUN, *MaskLabels.declarations())
@@ -55,8 +59,8 @@ def for_training(
         options.dataset_split_name,
         held_back=images.held_back if images else None,
         trained=images.trained if images else None,
-        fold=_fold(options),
-        **options.having("labels_offset", "validation_fraction"),
+        **_division(options),
+        **options.having("labels_offset"),
     )
     known, names = weights and weights.run and weights.run.class_names, source.class_names
     if not (known and names and source.labels is not None) or names[: len(known)] == known:
@@ -67,10 +71,18 @@ def for_training(
 
 def held_back(dataset: datasets.Dataset, options: Training) -> datasets.Source | None:
     """Returns the part of the training split that a run keeps from training, if any."""
-    fraction, fold = options.validation_fraction, _fold(options)
-    if not (fraction or fold):
-        return None
-    return dataset.split("validation", validation_fraction=fraction, fold=fold)
+    is_divided = options.validation_fraction or options.fold
+    return dataset.split("validation", **_division(options)) if is_divided else None
+
+
+def _division(options: Training) -> dict[str, Any]:
+    """Returns the arguments of `Dataset.split` that divide the training split."""
+    is_users = options.origins.get("validation_fraction", Layer.COMMAND).is_users
+    return {
+        "validation_fraction": options.validation_fraction,
+        "in_place_of_own": not is_users,
+        "fold": _fold(options),
+    }
 
 
 def _fold(options: Training) -> tuple[int, int] | None:
@@ -85,6 +97,16 @@ def can_validate(dataset: datasets.Dataset, options: Training) -> bool:
     """Whether there are images to validate on: a split that is named, held back or found."""
     named = options.validation_split_name
     return bool(named or options.validation_fraction or options.folds or dataset.validation_split)
+
+
+def repeats_training(dataset: datasets.Dataset, source: datasets.Source) -> bool:
+    """Whether the data's validation split is all near-duplicates, and not just copies, of these."""
+    if not dataset.validation_split or source.num_examples > QUICK_TO_READ:
+        return False
+    own = dataset.split(default=dataset.validation_split)
+    trained, scored = (fingerprints.read(one.reader) for one in (source, own))
+    are_copies = np.isin(scored["digest"], trained["digest"]).all()
+    return not are_copies and bool(duplicates.seen(trained, scored, own.strata, warns=False).all())
 
 
 def share_to_hold_back(source: datasets.Source) -> float:
@@ -108,8 +130,7 @@ def for_validation(
         named,
         default=dataset.validation_split or "validation",
         targets=targets,
-        validation_fraction=options.validation_fraction if is_held_back else None,
-        fold=_fold(options),
+        **(_division(options) if is_held_back else {}),
         **options.having("labels_offset"),
     )
     if source.split is None:

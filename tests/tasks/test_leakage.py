@@ -68,6 +68,19 @@ def test_every_program_knows_near_duplicates(scenes, leaky, tmp_path, capfd):
     assert (tmp_path / "problems.csv").read_text().count("in two splits") == 5
 
 
+def test_a_validation_split_of_near_duplicates_gives_way_to_held_back_images(scenes, tmp_path):
+    data = shutil.copytree(scenes / "data", tmp_path / "data")
+    for number, path in enumerate(sorted(data.glob("val/*/*.jpg"))):
+        scene(number).save(path, quality=70)
+    first = train(data, tmp_path / "run", eval_every_n_steps=1)
+    resumed = train(data, tmp_path / "run", eval_every_n_steps=1, max_number_of_steps=2)
+    assert first.options.validation_fraction == resumed.options.validation_fraction == 0.15
+    with pytest.raises(UserError, match="near-duplicates"):
+        score(resumed.best, data, tmp_path)
+    with pytest.raises(UserError, match="trained on 10 of the 10"):
+        train(data, tmp_path / "named", eval_every_n_steps=1, validation_split_name="val")
+
+
 def test_records_without_their_exif_data_are_known_and_slims_are_scored_whole(
     scenes, leaky, tmp_path, capfd
 ):
