@@ -14,7 +14,7 @@ from slimtrain import downloads, errors, files
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags import run_flags
-from slimtrain.flags.declaring import as_typed
+from slimtrain.flags.declaring import Declaration, as_typed
 from slimtrain.flags.devices import Deployment
 from slimtrain.learning import pending_hooks
 from slimtrain.learning.recalibration import PENDING
@@ -98,13 +98,19 @@ def _changed_flags(task: Task[Any], weights: Weights, now: RunFile) -> Iterator[
     for run in (before, now):
         stated |= run_flags.repeated(run.flags, run.origins).keys()
     for field, declaration in task.options.declarations().items():
-        if (key := declaration.key) not in stated or field in _NOT_COMPARED:
+        if declaration.key not in stated or field in _NOT_COMPARED:
             continue
-        old, new = (as_typed(run.flags.get(key, declaration.unset)) for run in (before, now))
+        old, new = (_as_typed(run, declaration) for run in (before, now))
         # Its starting weights need not be named again, and may have moved since.
         is_idle = declaration.rules.is_path and old and (not new or _is_gone(old))
         if old != new and not is_idle:
             yield field, f"--{declaration.spelling} was {old or 'unset'}, and is {new or 'unset'}"
+
+
+def _as_typed(run: RunFile, declaration: Declaration) -> str:
+    """Parsing gives each value one spelling."""
+    is_set = declaration.key in run.flags
+    return as_typed(declaration.parse(run.flags[declaration.key]) if is_set else declaration.unset)
 
 
 def _is_gone(path: str) -> bool:

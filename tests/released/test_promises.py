@@ -58,6 +58,8 @@ def test_a_run_scores_and_goes_on_as_it_did(name, figures):
     assert scores | figures["scores"][name] == pytest.approx(scores, rel=1e-4)
     if name in figures.get("scored", ()):
         assert store.scored_images() == figures["scored"][name]
+    if name not in ("head", "folds"):
+        store.train(name, 2)  # With no step left, its own command finds nothing changed.
     # Sums near 0 are rounding alone, which differs between CPUs.
     assert store.resume(name) == pytest.approx(figures["resumed"][name], rel=1e-3, abs=1e-4)
     if name == "folds":

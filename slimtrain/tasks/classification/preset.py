@@ -86,7 +86,9 @@ def offer(draft: Draft[ClassifierTraining], setting: Setting, task: "BackboneTas
         choose(_balance(source))
     choose(_basics(draft, setting, source, task, work))
     count = draft.options.num_examples or source.num_examples
-    if steps := setting.replicas.step_limit(draft.options, count):
+    steps = setting.replicas.step_limit(draft.options, count) or 0
+    # A limit of 0 that the user set may yet be raised.
+    if steps or draft.options.optimizer != _NO_STEPS:
         choose(_freezing(draft, setting, task, steps))
         choose(_rates(draft, setting, task))
     choose(_pace(draft.options, setting, source))
