@@ -77,7 +77,7 @@ def main() -> None:
             short = {"dataset_dir": given.flowers, "max_number_of_steps": 2, "batch_size": 8}
             tasks.train("classification", **NET, **short, train_dir=folder / "short", seed=1)
             runs = [*sorted(folder.glob("seed_*"))[:2], folder / "short"]
-            compare.main([*map(str, runs), "--output_file=comparison.html"])
+            compare.main([*map(str, runs), f"--output_file={folder / 'comparison.html'}"])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Trains on a folder of a million images: the time to the first step, and memory. Linux only.
 
-The images are hard links to a few small JPEGs, in a temporary folder. Further flags go to the
-trainer.
+The images are small JPEGs of noise, in a temporary folder. Further flags go to the trainer.
 """
 
 import argparse
@@ -25,13 +24,9 @@ def write_folder(root: Path, files: int, classes: int) -> None:
     for number in range(files):
         label, place = divmod(number, -(-files // classes))
         path = root / f"class_{label}" / f"photo_{number}.jpg"
-        # A file system allows only so many links to a file.
-        if place % 10_000 == 0:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(random.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
-            original = path
-        else:
-            os.link(original, path)
+        if not place:
+            path.parent.mkdir(parents=True)
+        Image.fromarray(random.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
 
 
 def usage(pid: int) -> str:

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
 from slimtrain import datasets, learning
+from slimtrain.console import log
 from slimtrain.datasets.image_set import ImageSet
 from slimtrain.tasks import run_images, splits
 from slimtrain.tasks.run_images import RunImages
@@ -43,6 +44,8 @@ class ImageRecorder:
 
     def images(self) -> RunImages:
         """Waits until they are known, and returns them."""
+        if not (self.is_quick or self._images.done()):
+            log.info("Waiting for the fingerprints of the images, which are taken only once.")
         return self._images.result()
 
     def record(self, directory: str) -> None:
@@ -57,6 +60,7 @@ class ImageRecorder:
 
     def _wait(self, run: learning.Run) -> None:
         if self._written:
+            self.images()
             self._written.result()
 
     @functools.cached_property
