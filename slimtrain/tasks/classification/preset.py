@@ -249,6 +249,9 @@ def _rates(
     if options.optimizer in presets.ADAPTIVE:
         rate = presets.adaptive_rate(options, setting.weights.checkpoint)
         values = {"opt_epsilon": 1e-8, "first_layers_rate": FIRST_LAYERS_RATE}
+    elif not trains_batch_norm and "learning_rate" not in draft:
+        # These optimizers' steps grow with the gradient, which in a transformer can be huge.
+        values = {"clip_gradient_norm": 1.0}
     # A rate that the user chose is meant for the head too.
     if options.checkpoint_exclude_scopes and "learning_rate" not in draft:
         # A head that starts from nothing needs the whole rate.
