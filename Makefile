@@ -4,7 +4,7 @@ NESTED := flags nets datasets preprocessing
 CORES := -n 2 --dist loadfile
 PYTEST := $(BIN)/python -m pytest $(CORES)
 
-.PHONY: demo test test-all test-oldest check-tpu lint docs bench bench-quick
+.PHONY: demo test test-all test-gpu test-oldest check-tpu lint docs bench bench-quick bench-gpu
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -14,6 +14,9 @@ test: .venv/has-dev
 
 test-all: .venv/has-dev
 	$(PYTEST)
+
+test-gpu: .venv/has-dev
+	SLIMTRAIN_TEST_GPU=1 $(BIN)/python -m pytest -m "not slow" @tests/gpu.txt
 
 # uv compiles no bytecode, so Python must be free to keep its own.
 test-oldest: .venv/oldest/ready
@@ -44,6 +47,9 @@ bench: .venv/has-dev
 bench-quick: ARGS = --tables train predict --sizes small --nets mobilenet_v1 resnet_v1_50 \
 	--peers keras torch compiled onnx litert --precisions float32
 bench-quick: bench
+
+bench-gpu: .venv/has-dev
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 .venv/has-%: pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -5,6 +5,7 @@ FLOWERS has train/ and validation/, with a folder for each class. OTHERS has pho
 
 import argparse
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -15,15 +16,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import environments
+from benchmarks.compare import TCMALLOC
 from slimtrain import compare, tasks
 
 NET: dict[str, Any] = {"model_name": "hf://facebook/dinov2-small", "pretrained": True}
 RATIO = 20
 
 
-def timed(*command: object) -> tuple[str, float]:
+def timed(*command: object, **variables: str) -> tuple[str, float]:
     start = time.perf_counter()
-    output = subprocess.check_output([str(word) for word in command], text=True)
+    output = subprocess.check_output(
+        [str(word) for word in command], text=True, env=os.environ | variables
+    )
     return output, time.perf_counter() - start
 
 
@@ -69,8 +73,9 @@ def main() -> None:
             preset(given.flowers, given.others, folder / f"seed_{seed}", seed)
         if "timm" in given.parts and (python := environments.python_of(environments.TORCH)):
             script = Path(__file__).parent / "contenders" / "timm_head.py"
-            accuracy, seconds = timed(python, script, given.flowers)
-            print(f"timm: {float(accuracy):.3f} in {seconds:.0f} s")
+            for _ in given.seeds:
+                accuracy, seconds = timed(python, script, given.flowers, **TCMALLOC)
+                print(f"timm: {float(accuracy):.3f} in {seconds:.0f} s")
         for seed in given.seeds if "rare" in given.parts else ():
             rare_class(given.flowers, folder / f"rare_{seed}", seed)
         if "compare" in given.parts:

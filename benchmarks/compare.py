@@ -77,6 +77,8 @@ class Case:
     image_size: int
     folder: Path
     precision: str = "float32"
+    # So many steps count as one.
+    steps: int = 1
 
     def __str__(self) -> str:
         name = f"`{self.net}` {self.batch_size} x {self.image_size}"
@@ -94,6 +96,7 @@ class Case:
         module = f"benchmarks.contenders.{contender.module}"
         options = [
             f"--variant={contender.variant}",
+            f"--steps={self.steps}",
             *["--bfloat16"] * (self.precision != "float32"),
         ]
         return Runner([python, "-m", module, *map(str, task), *options], contender.variables)
@@ -252,10 +255,14 @@ def _start_times(case: Case, peer: Contender) -> tuple[float, float | None]:
 
 def large(cases: Sequence[Case], peers: Sequence[Contender], rounds: int) -> None:
     for case in [case for case in cases if case.net == LARGE_PHOTOS_NET][:1]:
-        heading(f"A job from photos of 12 megapixels, {case}", "Flags", "Against neither flag")
+        heading(
+            f"A job from photos of 12 megapixels, {case}",
+            "Flags",
+            "Against whole photos and no cache",
+        )
         folder = case.folder / "large"
         photos.write(folder, case.batch_size, CAMERA_SIZE)
-        with case.job(dataset_dir=folder) as whole:
+        with case.job(dataset_dir=folder, image_cache_mib=0) as whole:
             whole.turn()
             for mib in (0, 2048):
                 flags = {"shrink_images_to": 2 * case.image_size, "image_cache_mib": mib}

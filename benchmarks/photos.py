@@ -10,8 +10,8 @@ VALIDATION_IMAGES = 96
 _DISTINCT = 8
 
 
-def write(folder: Path, classes: int, size: tuple[int, int]) -> None:
-    """Writes one photo for each class under `train`, and a few under `validation`."""
+def write(folder: Path, classes: int, size: tuple[int, int], each: int = 1) -> None:
+    """Writes so many photos for `each` class under `train`, and a few under `validation`."""
     folder.mkdir()
     random = np.random.default_rng(0)
     originals = [folder / f"{number}.jpg" for number in range(_DISTINCT)]
@@ -20,7 +20,8 @@ def write(folder: Path, classes: int, size: tuple[int, int]) -> None:
     for split, count in (("train", classes), ("validation", min(classes, VALIDATION_IMAGES))):
         for label in range(count):
             (within := folder / split / f"{label:04}").mkdir(parents=True)
-            os.link(originals[label % _DISTINCT], within / "photo.jpg")
+            for number in range(each if split == "train" else 1):
+                os.link(originals[(label + number) % _DISTINCT], within / f"{number}.jpg")
     for path in originals:
         path.unlink()
 

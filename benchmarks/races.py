@@ -19,7 +19,6 @@ from typing import Self
 
 _STEP = re.compile(r"step\b")
 _FLOPS = re.compile(r"flops (\d+)")
-_SHORTEST_TURN_SECS = 1.0
 
 
 class FailedError(Exception):
@@ -65,11 +64,18 @@ class Runner:
             self._signal(signal.SIGKILL)
         self._process.communicate()
 
-    def turn(self) -> float:
+    def skip(self, steps: int) -> None:
+        """Lets it take so many steps."""
+        self._signal(signal.SIGCONT)
+        for _ in range(steps):
+            self._await_step()
+        self._signal(signal.SIGSTOP)
+
+    def turn(self, shortest_secs: float = 1) -> float:
         """Lets it take a few steps, and returns the seconds of one."""
         began, steps = time.perf_counter(), 0
         self._signal(signal.SIGCONT)
-        while (elapsed := time.perf_counter() - began) < _SHORTEST_TURN_SECS:
+        while (elapsed := time.perf_counter() - began) < shortest_secs:
             self._await_step()
             steps += 1
         self._signal(signal.SIGSTOP)
@@ -108,12 +114,12 @@ class Race:
         return [theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True)]
 
 
-def race(ours: Runner, theirs: Runner, rounds: int) -> Race:
+def race(ours: Runner, theirs: Runner, rounds: int, turn_secs: float = 1) -> Race:
     times: dict[Runner, list[float]] = {ours: [], theirs: []}
     for number in range(rounds):
         # Taking the lead in turn cancels a steady drift.
         for runner in (ours, theirs)[:: -1 if number % 2 else 1]:
-            times[runner].append(runner.turn())
+            times[runner].append(runner.turn(turn_secs))
     return Race(times[ours], times[theirs])
 
 

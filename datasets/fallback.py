@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +11,8 @@ from slimtrain.datasets.readers.image_reader import ImageReader
 from slimtrain.datasets.source import Example, Source
 
 Dataset: TypeAlias = tf.data.Dataset
+# An index, and its example if that can be read.
+Found: TypeAlias = tuple[np.int64, dict[str, np.ndarray] | None]
 
 # AutoGraph would rewrite the inner functions too, which run outside the graph.
 _plain_python = tf.autograph.experimental.do_not_convert
@@ -31,12 +33,20 @@ def try_reading(source: Source, indices: Dataset, num_readers: int) -> Dataset:
     return pairs.filter(lambda _, is_blank: is_blank).map(lambda previous, _: previous)
 
 
+def blocks_of(source: Source) -> Any:
+    """Returns what fetches the source's bytes in blocks, or None if each is read by itself."""
+    store = getattr(source.reader, "store", None)
+    return None if store is None else store.in_blocks
+
+
+@_plain_python
 def _attempts(source: Source, indices: Dataset, num_readers: int) -> Dataset:
-    reader = source.reader
-    if not (isinstance(reader, ImageReader) and (blocks := reader.store.in_blocks) is not None):
+    reader, blocks = source.reader, blocks_of(source)
+    if blocks is None or not isinstance(reader, ImageReader):
         return indices.map(lambda index: (True, source.read(index)), num_readers)
     return blocks.fetch_each(indices, reader.parts).map(
-        lambda index, data: (True, source.labelled(index, reader.from_stored(data))), num_readers
+        lambda index, data: (True, source.read_with(lambda: reader.from_stored(data), index)),
+        num_readers,
     )
 
 
@@ -53,7 +63,7 @@ def or_read_slowly(
     source: Source, index: tf.Tensor, attempt: tuple[tf.Tensor, Example]
 ) -> tuple[tf.Tensor, Example]:
     """Returns the attempt if it worked, else Python's, which is (False, blank) if it fails too."""
-    return _or_else(attempt, lambda index: source.read_slowly(int(index)), index)
+    return _or_else(source, attempt, lambda index: (index, source.read_slowly(int(index))), index)
 
 
 @_plain_python
@@ -62,22 +72,23 @@ def or_substitute(
 ) -> Example:
     """Like `or_read_slowly`, but `seed` chooses another example in place of an unreadable one."""
 
-    def first_readable(index: np.int64, seed: np.ndarray) -> dict[str, np.ndarray]:
+    def first_readable(index: np.int64, seed: np.ndarray) -> Found:
         generator = np.random.default_rng(seed.astype(np.uint64))
         draws = (generator.integers(source.num_examples) for _ in itertools.count())
         for candidate in itertools.chain([index], draws):
             if (example := source.read_slowly(int(candidate))) is not None:
-                return example
+                return candidate, example
             if len(source.unreadable) == source.num_examples:
                 break
         raise source.unreadable_error()
 
-    return _or_else(attempt, first_readable, index, seed)[1]
+    return _or_else(source, attempt, first_readable, index, seed)[1]
 
 
 def _or_else(
+    source: Source,
     attempt: tuple[tf.Tensor, Example],
-    read: Callable[..., dict[str, np.ndarray] | None],
+    read: Callable[..., Found],
     *arguments: tf.Tensor,
 ) -> tuple[tf.Tensor, Example]:
     was_read, example = attempt
@@ -85,17 +96,19 @@ def _or_else(
     blank = {key: np.zeros([size or 0 for size in value.shape]) for key, value in example.items()}
 
     def read_flat(*values: np.ndarray) -> list:
-        found = read(*values)
+        index, found = read(*values)
         arrays = [np.asarray((found or blank)[key], dtype) for key, dtype in dtypes.items()]
-        return [found is not None, *arrays]
+        return [np.int64(index), found is not None, *arrays]
 
     def in_python() -> tuple[tf.Tensor, Example]:
-        found, *values = tf.numpy_function(
-            read_flat, arguments, [tf.bool, *dtypes.values()], stateful=False
+        index, found, *values = tf.numpy_function(
+            read_flat, arguments, [tf.int64, tf.bool, *dtypes.values()], stateful=False
         )
-        return tf.ensure_shape(found, []), {
+        parts = {
             key: tf.ensure_shape(value, example[key].shape)
             for key, value in zip(dtypes, values, strict=True)
         }
+        tf.cond(found, lambda: source.keep(tf.ensure_shape(index, []), parts), lambda: None)
+        return tf.ensure_shape(found, []), parts
 
     return tf.cond(was_read, lambda: attempt, in_python)

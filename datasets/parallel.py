@@ -11,7 +11,13 @@ from slimtrain import console
 T = TypeVar("T")
 R = TypeVar("R")
 
-_THREADS = min(16, os.cpu_count() or 1)
+
+def cores() -> int:
+    """Returns the number that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_THREADS = min(16, cores())
 
 
 def in_order(

@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from slimtrain.datasets import block_order, fallback
 from slimtrain.datasets.block_order import BlockOrder
 from slimtrain.datasets.class_groups import ClassGroups
+from slimtrain.datasets.parallel import cores
 from slimtrain.datasets.source import Example, Source
 from slimtrain.errors import UserError
 from slimtrain.model_deploy import InputContext
@@ -22,6 +23,7 @@ Draw = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 _OF_THE_BATCH = 1
 _MOST_THREADS = 256
+_CORES_IN_A_LANE = 4
 
 
 def training_input(
@@ -70,9 +72,7 @@ def training_input(
         else:
             draw = _for_all(groups or functools.partial(_shuffled, source.num_examples))
         slots = _training_slots(draw, count, batch_size, seed, context)
-        indices = slots.map(lambda _, index: index)
-        attempts = fallback.try_reading(source, indices, num_readers or tf.data.AUTOTUNE)
-        examples = Dataset.zip(slots, attempts).map(finish, num_threads or tf.data.AUTOTUNE)
+        examples = _read(source, slots, finish, num_readers, num_threads)
         batches = examples.batch(batch_size, drop_remainder=True)
         if batch_transform:
             firsts = slots.map(lambda position, _: position).shard(batch_size, 0)
@@ -100,18 +100,42 @@ def evaluation_input(
     first, stride = shard
     if not 0 <= first < stride:
         raise UserError(f"there is no shard {first} of {stride}. Number the shards from 0.")
-    readers = num_readers or tf.data.AUTOTUNE
 
-    def recover(index: tf.Tensor, attempt: tuple) -> tuple[tf.Tensor, tf.Tensor, Example]:
-        return index, *fallback.or_read_slowly(source, index, attempt)
+    def recover(slot: tuple, attempt: tuple) -> tuple[tf.Tensor, tf.Tensor, Example]:
+        return slot[1], *fallback.or_read_slowly(source, slot[1], attempt)
 
     def finish(index: tf.Tensor, was_read: tf.Tensor, example: Example) -> Example:
         return {**transform(example, _seed(0, index)), "index": index}
 
-    indices = Dataset.range(first, source.num_examples, stride)
-    attempts = Dataset.zip(indices, fallback.try_reading(source, indices, readers))
-    readable = attempts.map(recover, readers).filter(lambda index, was_read, example: was_read)
+    slots = Dataset.range(first, source.num_examples, stride).enumerate()
+    examples = _read(source, slots, recover, num_readers, num_readers)
+    readable = examples.filter(lambda index, was_read, example: was_read)
     return _prefetched(readable.map(finish, num_threads or tf.data.AUTOTUNE).batch(batch_size))
+
+
+def _read(
+    source: Source,
+    slots: Dataset,
+    finish: Callable[[tuple, tuple], Any],
+    num_readers: int | None,
+    num_threads: int | None,
+) -> Dataset:
+    """Returns `finish(slot, attempt to read it)` for each (position, index), in their order.
+
+    One thread sorts out the attempts that failed, and keeps up with only a few cores. So more cores
+    form several lanes, which take the slots in turn. Blocks must be visited in one order.
+    """
+    counts = [count or cores() for count in (num_readers, num_threads)]
+    lanes = 1 if fallback.blocks_of(source) else min(math.ceil(cores() / _CORES_IN_A_LANE), *counts)
+
+    def lane(slots: Dataset, readers: int, threads: int) -> Dataset:
+        attempts = fallback.try_reading(source, slots.map(lambda _, index: index), readers)
+        return Dataset.zip(slots, attempts).map(finish, threads)
+
+    if lanes == 1:
+        return lane(slots, num_readers or tf.data.AUTOTUNE, num_threads or tf.data.AUTOTUNE)
+    shares = [math.ceil(count / lanes) for count in counts]
+    return Dataset.range(lanes).interleave(lambda k: lane(slots.shard(lanes, k), *shares), lanes)
 
 
 def _shuffled(count: int, seed: tf.Tensor) -> tf.Tensor:

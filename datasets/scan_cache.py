@@ -1,6 +1,5 @@
 """Keeps what a scan of some files found, or a copy of one, until a file changes."""
 
-import hashlib
 import io
 import json
 import os
@@ -17,14 +16,8 @@ from slimtrain.errors import UserError
 T = TypeVar("T")
 
 
-def location(kind: str, key: object) -> str:
-    """Returns the place in the cache for a key, which is told from others by its `repr`."""
-    digest = hashlib.sha256(repr(key).encode()).hexdigest()
-    return os.path.join(files.cache_directory(), kind, digest)
-
-
 def cached(kind: str, key: object, scan: Callable[[], np.ndarray]) -> np.ndarray:
-    path = f"{location(kind, key)}.npz"
+    path = f"{files.cache_path(kind, key)}.npz"
     rows = _load(path)
     if rows is None:
         rows = scan()
@@ -48,7 +41,7 @@ def copy_of(path: str, write: Callable[[str], None], key: object = None) -> str:
 
     `write(target)` makes it, once. Without it, training could not shuffle such a file.
     """
-    target = location("copies", (files.version(path), key))
+    target = files.cache_path("copies", (files.version(path), key))
     if not os.path.exists(target):
         with locks.scratch_for(target) as scratch, files.writing(target):
             if not os.path.exists(target):  # Else another process made it meanwhile.

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import threading
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from slimtrain import errors
 from slimtrain.console import log
+from slimtrain.datasets.image_cache import ImageCache
 from slimtrain.errors import UserError
 
 Example = dict[str, tf.Tensor]
@@ -93,6 +94,7 @@ class Source:
         nominal_examples: The size that slim assumed for this split, where its schedules apply.
         is_official: Whether it is a whole split of one of slim's or DeepLab's datasets.
         limit_unreadable: Whether too many unreadable examples stop the run.
+        cache: Keeps what the reader has given. It does not carry over to another reader.
         unreadable: The reason for each example that was found unreadable so far, by index.
     """
 
@@ -106,10 +108,13 @@ class Source:
     channels: int = 3
     limit_unreadable: bool = True
     is_official: bool = dataclasses.field(default=False, kw_only=True)
+    cache: ImageCache | None = dataclasses.field(default=None, kw_only=True)
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
+        if self.cache is not None and self.cache.reader is not self.reader:
+            self.cache = None
         if not self.num_examples:
             raise UserError(f"{self.description} holds no examples. Check --dataset_dir.")
         if self.labels is None:
@@ -186,11 +191,18 @@ class Source:
 
     def read(self, index: tf.Tensor) -> Example:
         """Returns the example, with its "label" if it has one. Works in a graph."""
-        return self.labelled(index, self.reader.read(index))
+        return self.read_with(lambda: self.reader.read(index), index)
 
-    def labelled(self, index: tf.Tensor, example: Example) -> Example:
-        """Adds the label to what the reader gave in a graph."""
+    def read_with(self, read: Callable[[], Example], index: tf.Tensor) -> Example:
+        """Does the same with a function that gives what the reader would."""
+        example = read() if self.cache is None else self.cache.get(index, read)
         return example if self.labels is None else {**example, "label": self._label_column[index]}
+
+    def keep(self, index: tf.Tensor, example: Example) -> None:
+        """Gives the cache, in a graph, what `read_slowly` has found."""
+        if self.cache is not None:
+            own = {k: x for k, x in example.items() if k != "label" or self.labels is None}
+            self.cache.put(index, own)
 
     def read_slowly(self, index: int) -> dict[str, np.ndarray] | None:
         """Reads in Python what `read` cannot. Returns None for an unreadable example."""

@@ -1,8 +1,7 @@
-"""Views of an open source: renumbered, cut short, or with its large photos scaled down."""
+"""Views of an open source: renumbered, cut short, scaled down, or kept in memory."""
 
 import collections
 import dataclasses
-import threading
 import unicodedata
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ from PIL import Image
 
 from slimtrain import errors
 from slimtrain.datasets import fingerprints, images
+from slimtrain.datasets.image_cache import ImageCache
 from slimtrain.datasets.readers.image_reader import ImageReader
 from slimtrain.datasets.source import Example, Reader, Source, Subset
 from slimtrain.datasets.vector_sources import TagSource, ValueSource, VectorSource
@@ -140,28 +140,33 @@ def first(source: Source, count: int | None) -> Source:
     return source.subset(np.arange(count)) if count and count < source.num_examples else source
 
 
-def shrunk(source: Source, side: int | None, *, cache_bytes: int = 0) -> Source:
+def shrunk(source: Source, side: int | None) -> Source:
     """Returns a source whose images have a shorter side of at most `side`. None changes nothing.
 
     A camera's photo takes longer to decode and augment than a small net takes to learn from it.
-    The first `cache_bytes` of them are kept. Among draws in random order, no choice is better.
     """
     if side is None:
         return source
     if side < 1 or type(source) not in (Source, TagSource, ValueSource):
         raise UserError(f"cannot shrink {source.description} to {side} pixels. Leave it as it is.")
-    reader = _Shrinking(source.reader, side, source.channels, cache_bytes)
-    return dataclasses.replace(source, reader=reader)
+    return dataclasses.replace(source, reader=_Shrinking(source.reader, side, source.channels))
+
+
+def cached(source: Source, most_bytes: int | None = None) -> Source:
+    """Returns a source that keeps its decoded images in memory: by default, as many as is safe.
+
+    A user's own reader, which may hold its arrays already or vary them, is left as it is.
+    """
+    if most_bytes == 0 or not isinstance(source.reader, ImageReader | _Shrinking):
+        return source
+    return dataclasses.replace(source, cache=ImageCache(source.reader, most_bytes))
 
 
 class _Shrinking:
-    def __init__(self, reader: Reader, side: int, channels: int, cache_bytes: int) -> None:
+    def __init__(self, reader: Reader, side: int, channels: int) -> None:
         self._reader, self._side, self._channels = reader, side, channels
         # The order in which to read depends on it.
         self.store = getattr(reader, "store", None)
-        self._kept: dict[int, np.ndarray] = {}
-        self._room = cache_bytes
-        self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._reader)
@@ -177,13 +182,7 @@ class _Shrinking:
         return {"image": images.decode(tf.constant(b""), self._channels)}
 
     def read_slowly(self, index: int) -> dict[str, np.ndarray]:
-        if (image := self._kept.get(index)) is None:
-            image = scaled_down(_decoded(self._reader, index, self._side), self._side)
-            with self._lock:
-                if index not in self._kept and image.nbytes <= self._room:
-                    self._kept[index] = image
-                    self._room -= image.nbytes
-        return {"image": image}
+        return {"image": scaled_down(_decoded(self._reader, index, self._side), self._side)}
 
 
 def _decoded(reader: Reader, index: int, side: int) -> np.ndarray:

@@ -78,7 +78,14 @@ spec:
           volumeMounts:
             - name: shared
               mountPath: /shared
+            - name: shm
+              mountPath: /dev/shm
       volumes:
         - name: shared
           persistentVolumeClaim:
             claimName: your-read-write-many-claim
+        # NCCL needs more than the 64 MB that a container has by default.
+        - name: shm
+          emptyDir:
+            medium: Memory
+            sizeLimit: 1Gi

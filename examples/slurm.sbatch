@@ -8,7 +8,8 @@
 #SBATCH --signal=TERM@120
 
 # Each task of srun is a worker. They find each other in Slurm's environment.
-srun slimtrain train_image_classifier \
+# From Slurm 22.05 to 23.11, srun does not inherit --cpus-per-task.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" slimtrain train_image_classifier \
     --num_clones=2 \
     --sync_replicas \
     --model_name=resnet_v1_50 \

@@ -190,12 +190,6 @@ class ClassifierTraining(Model, OthersWeights, OtherTargets, Augmentation, Large
         at_most=limits.THREADS,
         automatic=True,
     )
-    image_cache_mib: int = flag(
-        2048,
-        "The memory for shrunk training images, and as much for validation.",
-        at_least=0,
-        refused=without("shrink_images_to"),
-    )
     adapt_input_channels: bool = flag(
         False,
         "Fits the first kernel of --checkpoint_path to other input channels.",

@@ -65,7 +65,19 @@ class Deployment(Devices):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Acceleration(Options):
+class Compilation(Options):
+    """XLA"""
+
+    jit_compile: bool | None = flag(
+        None,
+        "Compiles with XLA, which is slow on a CPU. Unset, a job on a GPU is compiled if it is "
+        "long enough to repay that.",
+        automatic=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Acceleration(Compilation):
     """Accelerators"""
 
     precision: str = flag(
@@ -79,7 +91,9 @@ class Acceleration(Options):
         "bfloat16 on a TPU. Scoring never does.",
         idle=when(lambda options: options.clone_on_cpu, "on the CPU"),
     )
-    jit_compile: bool = flag(False, "Compiles with XLA: good on a GPU, slow on a CPU.")
+    deterministic: bool = flag(
+        True, "On a GPU, makes a run with the same seed give the same bits, where its ops allow it."
+    )
     steps_per_execution: int = flag(
         1, "Steps in each call of compiled code.", at_least=1, at_most=limits.BATCHES
     )

@@ -38,7 +38,9 @@ class Doctor(Program):
         32, "The examples in one clone's batch.", at_least=1, at_most=limits.BATCH_SIZE
     )
     precision: str = flag("float32", "What the timed net computes in.", choices=PRECISIONS)
-    jit_compile: bool = flag(False, "Tests and times steps that XLA compiles.")
+    jit_compile: bool | None = flag(
+        None, "Tests and times steps that XLA compiles. Unset, those on a GPU.", automatic=True
+    )
     timing_secs: float = flag(5.0, "How long to time the step, and then the input.", at_least=0)
     dataset_dir: str | None = flag(None, "The images to time the input on. Unset, made-up photos.")
     train_dir: str | None = flag(None, "A folder to test. What it holds is left alone.")

@@ -7,7 +7,7 @@ from slimtrain.errors import UserError
 from slimtrain.flags.command_line import Program
 from slimtrain.flags.data import Data
 from slimtrain.flags.declaring import Options, flag, redefault
-from slimtrain.flags.devices import Devices
+from slimtrain.flags.devices import Compilation, Devices
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class Following(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Evaluation(Data, Following, Devices, Trained):
+class Evaluation(Data, Following, Devices, Compilation, Trained):
     """Scores a checkpoint on each example of a split, once."""
 
     eval_dir: str | None = flag(None, "Where the results are written.")

@@ -5,12 +5,12 @@ import dataclasses
 from slimtrain import limits
 from slimtrain.flags.data import Pixels
 from slimtrain.flags.declaring import flag
-from slimtrain.flags.devices import Devices
+from slimtrain.flags.devices import Compilation, Devices
 from slimtrain.flags.evaluate import Trained
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Prediction(Pixels, Devices, Trained):
+class Prediction(Pixels, Devices, Compilation, Trained):
     """Prints what a model answers for image files, and for all the images in folders."""
 
     arguments_name = "IMAGE_OR_FOLDER ..."

@@ -124,6 +124,13 @@ class Run(Options):
     recalibrate_batch_norm: bool = flag(
         True, "Estimates batch norm's statistics anew for each checkpoint, while they lag."
     )
+    image_cache_mib: int | None = flag(
+        None,
+        "The memory for decoded training images, and as much for validation; 0 for none. Unset, up "
+        "to half of what is free.",
+        at_least=0,
+        automatic=True,
+    )
     profile_logdir: str | None = flag(None, "Where to write a profile of the first steps.")
     dry_run: bool = flag(
         False,

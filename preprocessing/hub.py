@@ -24,6 +24,20 @@ def preprocess_image(
 
     Without `crop_image`, evaluation resizes the whole image and cuts off no margin.
     """
+    image = cropped(said, image, height, width, is_training, seed=seed, crop_image=crop_image)
+    return normalized(said, image, use_grayscale)
+
+
+def cropped(
+    said: Description,
+    image: tf.Tensor,
+    height: int,
+    width: int,
+    is_training: bool,
+    *,
+    seed: tf.Tensor | None,
+    crop_image: bool = True,
+) -> tf.Tensor:
     if is_training:
         image = gentle.crop_and_flip(image, ops.split_seed(seed, 1)[0])
     size: Any = [height, width]
@@ -35,7 +49,10 @@ def preprocess_image(
     size = tf.convert_to_tensor(size)
     top, left = tf.unstack(tf.cast(tf.round((size - [height, width]) / 2), tf.int32))
     image = resized_crop.antialiased(image, size, (top, left, height, width), said.method)
-    image = tf.clip_by_value(image, 0, 255)
+    return tf.clip_by_value(image, 0, 255)
+
+
+def normalized(said: Description, image: tf.Tensor, use_grayscale: bool = False) -> tf.Tensor:
     mean, std = 255 * np.array([said.mean, said.std], np.float32)
     if use_grayscale:
         return (ops.grayscale(image) - mean.mean()) / std.mean()

@@ -8,17 +8,21 @@ import tensorflow as tf
 from slimtrain.preprocessing import ops
 
 _CENTRAL_FRACTION = 0.875
+_SEEDS = 7
+# The draws for the flip, the brightness and the saturation that leave an image as it is.
+_NO_CHANGE = (1.0, 0.0, 1.0)
 _RESIZE_KERNELS = (
     tf.raw_ops.ResizeBilinear,
     tf.raw_ops.ResizeNearestNeighbor,
     tf.raw_ops.ResizeBicubic,
     tf.raw_ops.ResizeArea,
 )
+# The range that each amount is drawn from.
 _COLOR_CHANGES = {
-    "brightness": functools.partial(tf.image.stateless_random_brightness, max_delta=32 / 255),
-    "saturation": functools.partial(tf.image.stateless_random_saturation, lower=0.5, upper=1.5),
-    "hue": functools.partial(tf.image.stateless_random_hue, max_delta=0.2),
-    "contrast": functools.partial(tf.image.stateless_random_contrast, lower=0.5, upper=1.5),
+    "brightness": (-32 / 255, 32 / 255),
+    "saturation": (0.5, 1.5),
+    "hue": (-0.2, 0.2),
+    "contrast": (0.5, 1.5),
 }
 _FAST_ORDER = ("brightness", "saturation")
 _FULL_ORDERS = (
@@ -61,6 +65,37 @@ def preprocess_image(
             image = ops.grayscale(image)
         if height and width:
             image = ops.resize(image, height, width)
+    return _centred(image)
+
+
+def on_host(
+    image: tf.Tensor,
+    height: int,
+    width: int,
+    is_training: bool,
+    *,
+    seed: tf.Tensor,
+    crop_image: bool = True,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the resized crop of a uint8 image, and the draws for `on_device`."""
+    if is_training:
+        crop_seed, distortion_seed = ops.split_seed(seed, 2)
+        _, flip_seed, _, *color_seeds = ops.split_seed(distortion_seed, _SEEDS)
+        image = _random_crop(image, None, crop_seed)
+        draws = tf.random.stateless_uniform([], flip_seed), *map(_amount, _FAST_ORDER, color_seeds)
+    else:
+        image, draws = _central_crop(image) if crop_image else image, _NO_CHANGE
+    # Floats are resized faster than integers.
+    return ops.resize(tf.cast(image, tf.float32), height, width), tf.stack(draws)
+
+
+def on_device(pixels: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    flip, brightness, saturation = tf.unstack(draws[:, :, None, None, None], axis=1)
+    images = tf.where(flip < 0.5, tf.reverse(pixels, [2]), pixels) / 255
+    return _centred(tf.clip_by_value(_saturated(images + brightness, saturation), 0.0, 1.0))
+
+
+def _centred(image: tf.Tensor) -> tf.Tensor:
     return (image - 0.5) * 2.0
 
 
@@ -92,7 +127,7 @@ def _random_crop(image: tf.Tensor, bbox: tf.Tensor | None, seed: tf.Tensor) -> t
 def _distort(
     image: tf.Tensor, height: int, width: int, fast_mode: bool, seed: tf.Tensor
 ) -> tf.Tensor:
-    kernel_seed, flip_seed, order_seed, *color_seeds = ops.split_seed(seed, 7)
+    kernel_seed, flip_seed, order_seed, *color_seeds = ops.split_seed(seed, _SEEDS)
     kernels = _RESIZE_KERNELS[:1] if fast_mode else _RESIZE_KERNELS
     orders = [_FAST_ORDER] if fast_mode else _FULL_ORDERS
     resizes = [functools.partial(ops.resize, image, height, width, kernel) for kernel in kernels]
@@ -104,5 +139,18 @@ def _distort(
 def _change_color(image: tf.Tensor, order: Sequence[str], seeds: list[tf.Tensor]) -> tf.Tensor:
     for name, seed in zip(order, seeds, strict=False):
         if image.shape[-1] != 1 or name in ("brightness", "contrast"):
-            image = _COLOR_CHANGES[name](image, seed=seed)
+            image = getattr(tf.image, f"adjust_{name}")(image, _amount(name, seed))
     return image
+
+
+def _amount(name: str, seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.stateless_uniform([], seed, *_COLOR_CHANGES[name])
+
+
+def _saturated(images: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
+    """`tf.image.adjust_saturation` takes one factor for all, and this one for each image."""
+    value = tf.reduce_max(images, -1, keepdims=True)
+    chroma = value - tf.reduce_min(images, -1, keepdims=True)
+    return value - (value - images) * tf.clip_by_value(
+        tf.math.divide_no_nan(value, chroma), 0.0, factors
+    )

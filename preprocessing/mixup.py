@@ -5,36 +5,31 @@ import tensorflow as tf
 from slimtrain.preprocessing import ops
 
 
-def mix(
-    images: tf.Tensor,
-    targets: tf.Tensor,
-    seed: tf.Tensor,
-    *,
-    mixup_alpha: float = 0.0,
-    cutmix_alpha: float = 0.0,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Mixes each image with the one before it, and their targets in the same proportion.
+def draw(seed: tf.Tensor, mixup_alpha: float = 0.0, cutmix_alpha: float = 0.0) -> tf.Tensor:
+    """Returns the share that an image keeps, 1 for a cut or 0 for a blend, and the cut's centre.
 
-    The share that an image keeps is drawn from `Beta(alpha, alpha)`, once for the batch. With both
-    alphas above 0, each method gets half of the batches.
+    The share is from `Beta(alpha, alpha)`. With both alphas above 0, each method has even odds.
+    """
+    method_seed, share_seed, box_seed = ops.split_seed(seed, 3)
+    methods = [
+        lambda alpha=alpha, is_cut=is_cut: tf.stack([_beta(alpha, share_seed), is_cut])
+        for alpha, is_cut in ((mixup_alpha, 0.0), (cutmix_alpha, 1.0))
+        if alpha
+    ]
+    centre = tf.random.stateless_uniform([2], box_seed)
+    return tf.concat([ops.one_of(methods, method_seed), centre], 0)
+
+
+def mix(images: tf.Tensor, targets: tf.Tensor, drawn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Mixes each image with the one before it, and their targets in the same proportion.
 
     Args:
         images: Floats of [batch, height, width, channels].
         targets: Distributions over the classes, [batch, classes].
-        seed: A stateless seed of two integers.
+        drawn: What `draw` gave, once for the batch.
     """
-    method_seed, share_seed, box_seed = ops.split_seed(seed, 3)
-
-    def blended() -> tf.Tensor:
-        return tf.fill(tf.shape(images)[1:3], _beta(mixup_alpha, share_seed))
-
-    def cut() -> tf.Tensor:
-        return _outside_box(tf.shape(images)[1:3], _beta(cutmix_alpha, share_seed), box_seed)
-
-    methods = [method for method, alpha in ((blended, mixup_alpha), (cut, cutmix_alpha)) if alpha]
-    if not methods:
-        return images, targets
-    kept = ops.one_of(methods, method_seed)
+    share, is_cut, centre = drawn[0], drawn[1], drawn[2:]
+    kept = tf.where(is_cut > 0, _outside_box(tf.shape(images)[1:3], share, centre), share)
     # The image's edge may clip the box, so the share is measured and is not the one drawn.
     return _with_neighbour(images, kept[..., None]), _with_neighbour(targets, tf.reduce_mean(kept))
 
@@ -49,9 +44,8 @@ def _beta(alpha: float, seed: tf.Tensor) -> tf.Tensor:
     return tf.cast(draws[0] / tf.reduce_sum(draws), tf.float32)
 
 
-def _outside_box(size: tf.Tensor, share: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """Returns ones, and zeros in a box of the area `1 - share` around a random point."""
-    centre = tf.random.stateless_uniform([2], seed)
+def _outside_box(size: tf.Tensor, share: tf.Tensor, centre: tf.Tensor) -> tf.Tensor:
+    """Returns ones, and zeros in a box of the area `1 - share` around a point."""
 
     def is_near(axis: int) -> tf.Tensor:
         places = (tf.range(size[axis], dtype=tf.float32) + 0.5) / tf.cast(size[axis], tf.float32)

@@ -25,6 +25,21 @@ def preprocess_image(
     The shorter side becomes `resize_side_min` (256), or in training any length up to
     `resize_side_max` (512). For an output above 256 pixels, both defaults grow in proportion.
     """
+    sides = resize_side_min, resize_side_max
+    image = cropped(image, output_height, output_width, is_training, *sides, seed=seed)
+    return centred(image, use_grayscale)
+
+
+def cropped(
+    image: tf.Tensor,
+    output_height: int,
+    output_width: int,
+    is_training: bool,
+    resize_side_min: int | None = None,
+    resize_side_max: int | None = None,
+    *,
+    seed: tf.Tensor | None,
+) -> tf.Tensor:
     low, high = _side_range(max(output_height, output_width), resize_side_min, resize_side_max)
     if low < min(output_height, output_width):
         raise UserError(f"resize_side_min is {low}, less than the output's side. Raise it.")
@@ -38,6 +53,10 @@ def preprocess_image(
         size = _with_shorter_side(image, low)
         top, left = tf.unstack((size - [output_height, output_width]) // 2)
         image = resized_crop.bilinear(image, [size], (top, left, output_height, output_width))
+    return image
+
+
+def centred(image: tf.Tensor, use_grayscale: bool = False) -> tf.Tensor:
     means = tf.constant([[MEANS]])
     if use_grayscale or image.shape[-1] == 1:
         return ops.grayscale(image) - ops.grayscale(means)

@@ -14,6 +14,10 @@ __version__ = "0.3.0"
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+# Through this folder in memory, `acceleration.program_cache` gets and gives XLA's programs.
+XLA_FOLDER = "ram://xla"
+if "--tf_xla_persistent_cache_directory" not in (_xla := os.environ.get("TF_XLA_FLAGS", "")):
+    os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory={XLA_FOLDER} {_xla}"
 
 # In a checkout, flags/, nets/, datasets/ and preprocessing/ lie beside this folder, not in it.
 _ROOT = Path(__file__).resolve().parent.parent
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
         get_variables_to_restore,
         latest_checkpoint,
     )
+    from slimtrain.model_deploy.devices import full_float32
     from slimtrain.tasks.classification.encoder import create_encoder
 
 __all__ = [
@@ -39,6 +44,7 @@ __all__ = [
     "assign_from_checkpoint_fn",
     "create_encoder",
     "filter_variables",
+    "full_float32",
     "get_model_variables",
     "get_trainable_variables",
     "get_variables",
@@ -47,7 +53,10 @@ __all__ = [
     "latest_checkpoint",
 ]
 
-_HOMES = dict.fromkeys(__all__, "checkpoints") | {"create_encoder": "tasks.classification.encoder"}
+_HOMES = dict.fromkeys(__all__, "checkpoints") | {
+    "create_encoder": "tasks.classification.encoder",
+    "full_float32": "model_deploy.devices",
+}
 _MODULES = (
     "checkpoints",
     "datasets",

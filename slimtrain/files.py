@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -159,3 +160,8 @@ def cache_directory() -> str:
     with contextlib.suppress(OSError):
         os.makedirs(path, mode=0o700)
     return path
+
+
+def cache_path(kind: str, key: object) -> str:
+    """Returns the place in the cache for a key, which is told from others by its `repr`."""
+    return os.path.join(cache_directory(), kind, hashlib.sha256(repr(key).encode()).hexdigest())

@@ -3,8 +3,11 @@
 A release of either may change these without notice, so look here first after an upgrade.
 """
 
+import collections
 import contextlib
 import importlib
+import itertools
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -20,9 +23,11 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef as MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel as SavedModel
 from tensorflow.python.distribute.coordinator import coordinator_context
 from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import op_def_library, op_def_registry
+from tensorflow.python.framework import config, op_def_library, op_def_registry, ops
 from tensorflow.python.ops import control_flow_util_v2
 from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState as CheckpointState
+
+_traces: collections.Counter[str] = collections.Counter()
 
 
 def attribute_defaults(op_type: str) -> dict[str, Any]:
@@ -174,3 +179,37 @@ def run_graph(graph: keras.Function, inputs: Any, substitute: Callable[[Any], An
 def is_traced_for_xla() -> bool:
     """Whether the function that is being traced will be compiled, as all are on a TPU."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def operations(graph: tf.Graph) -> Iterator[tf.Operation]:
+    """Yields the ops of a traced graph, and of all the functions that it calls."""
+    yield from graph.get_operations()
+    for function in graph._functions.values():
+        yield from function.graph.get_operations()
+
+
+@contextlib.contextmanager
+def op_determinism(is_on: bool) -> Iterator[None]:
+    """Does for a while what `enable_op_determinism` does for good, or undoes it."""
+    switch = {True: config.enable_op_determinism, False: config.disable_op_determinism}
+    before = config.is_op_determinism_enabled()
+    switch[is_on]()
+    try:
+        yield
+    finally:
+        switch[before]()
+
+
+@contextlib.contextmanager
+def repeatable_names(what: str) -> Iterator[int]:
+    """Numbers the functions that are traced in here alike in each process. Yields the first number.
+
+    TensorFlow counts them with all the tensors so far, and XLA's cache goes by their names.
+    """
+    _traces[what] += 1
+    first = (zlib.crc32(f"{what} {_traces[what]}".encode()) + 2**32) * 10**7
+    usual, ops.uid = ops.uid, itertools.count(first).__next__
+    try:
+        yield first
+    finally:
+        ops.uid = usual

@@ -4,8 +4,9 @@ Keras's optimizers of the same names compute something else. These call the orig
 optimizer is only a description; the train step owns its state.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import tensorflow as tf
@@ -76,20 +77,30 @@ class Optimizer:
         arguments = state | self.constants() | {"var": variable.handle}
         arguments[self.rate_argument] = tf.cast(rate, variable.dtype)
         arguments["use_locking"] = getattr(self, "use_locking", False)
-        sparse_kernel = getattr(tf.raw_ops, f"ResourceSparseApply{self.kernel}", None)
-        if isinstance(gradient, tf.IndexedSlices) and sparse_kernel:
-            gradient = merge_duplicates(gradient)
-            sparse_kernel(grad=gradient.values, indices=gradient.indices, **arguments)
-        else:
-            arguments[self.gradient_argument] = tf.convert_to_tensor(gradient)
+        arguments[self.gradient_argument] = tf.convert_to_tensor(gradient)
+        is_lazy = hasattr(tf.raw_ops, f"ResourceSparseApply{self.kernel}")
+        rows = gradient.indices if isinstance(gradient, tf.IndexedSlices) and is_lazy else None
+        handles = [variable.handle, *(state[slot.argument] for slot in self.slots())]
+        with contextlib.nullcontext() if rows is None else _only_rows(rows, variable, handles):
             getattr(tf.raw_ops, f"ResourceApply{self.kernel}")(**arguments)
 
 
-def merge_duplicates(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
-    """Sums the slices of a sparse gradient that belong to the same row."""
-    rows, positions = tf.unique(gradient.indices)
-    values = tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
-    return tf.IndexedSlices(values, rows, gradient.dense_shape)
+@contextlib.contextmanager
+def _only_rows(rows: tf.Tensor, like: tf.Variable, handles: Sequence[tf.Tensor]) -> Iterator[None]:
+    """Undoes what happens to the other rows of some variables of one shape.
+
+    That makes a dense kernel do the work of a sparse one, which neither a GPU nor XLA has.
+    """
+
+    def read(handle: tf.Tensor) -> tf.Tensor:
+        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=like.dtype)
+
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(rows, tf.float32), rows, like.shape[0])
+    is_named = tf.reshape(counts > 0, [-1] + [1] * (like.shape.rank - 1))
+    before = list(map(read, handles))
+    yield
+    for handle, old in zip(handles, before, strict=True):
+        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.where(is_named, read(handle), old))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.util
 import linecache
 import os
 import site
@@ -55,4 +56,7 @@ def is_users(path: str) -> bool:
 def _others() -> tuple[str, ...]:
     nested = [os.path.join(os.path.dirname(_PACKAGE), name) for name in _NESTED]
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    # These may lie elsewhere, as after `pip install --target`.
+    specs = filter(None, map(importlib.util.find_spec, ("tensorflow", "keras")))
+    installed += [folder for spec in specs for folder in spec.submodule_search_locations or ()]
     return tuple(os.path.join(folder, "") for folder in (_PACKAGE, *nested, *installed))

@@ -6,7 +6,11 @@ import pytest
 import slimtrain  # noqa: F401  (sets TensorFlow's defaults before anything loads it)
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# `make test-gpu` sets it. Programs in other processes then share the GPU with this one.
+if ON_A_GPU := bool(os.environ.get("SLIMTRAIN_TEST_GPU")):
+    os.environ |= {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "NVIDIA_TF32_OVERRIDE": "0"}
+else:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("TF_CONFIG", None)
 
@@ -22,6 +26,11 @@ from tests.support import REAL, words
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+if ON_A_GPU:
+    if not tf.config.list_physical_devices("GPU"):
+        pytest.exit("TensorFlow sees no GPU. `slimtrain doctor` tells why.", 1)
+    tf.config.experimental.enable_tensor_float_32_execution(False)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

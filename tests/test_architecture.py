@@ -28,6 +28,7 @@ TIERS = [
         "csv_files",
         "errors",
         "files",
+        "free_memory",
         "limits",
         "interrupts",
         "variables",

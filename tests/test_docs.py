@@ -303,4 +303,4 @@ def test_the_cluster_examples_hold_valid_flags():
     options = flags.parse(ClassifierTraining, [re.sub(r"\$\(\w+\)", "3", a) for a in arguments])
     assert len(options.worker_hosts) == job["spec"]["completions"]
     script = (ROOT / "examples" / "slurm.sbatch").read_text().replace("\\\n", "")
-    assert flags.parse(ClassifierTraining, shlex.split(script, comments=True)[3:]).sync_replicas
+    assert flags.parse(ClassifierTraining, shlex.split(script, comments=True)[4:]).sync_replicas

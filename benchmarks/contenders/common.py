@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,8 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("image_size", type=int)
     parser.add_argument("photos")
     parser.add_argument("--bfloat16", action="store_true")
-    parser.add_argument("--variant")
+    parser.add_argument("--variant", default="")
+    parser.add_argument("--steps", type=int, default=1)
     return parser.parse_args()
 
 
@@ -44,7 +46,12 @@ def announce_step(*_: object, **__: object) -> None:
     print("step", flush=True)
 
 
-def repeat(work: Callable[[], object]) -> None:
+def repeat(
+    work: Callable[[], Any], steps: int = 1, wait: Callable[[Any], object] = lambda result: None
+) -> None:
+    """After so many `steps`, it waits for the last one's result, and announces them as one."""
     while True:
-        work()
+        for _ in range(steps):
+            result = work()
+        wait(result)
         announce_step()

@@ -10,10 +10,12 @@ import keras
 import tensorflow as tf
 
 from benchmarks.contenders import common
+from slimtrain.datasets import views
 from slimtrain.evaluation import cost
 from slimtrain.evaluation.inference import Inference
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.model_deploy import InputContext
+from slimtrain.preprocessing import inception, stages
 from slimtrain.tasks.classification.classifier import Classifier, loss_fn
 
 Work = Callable[[], object]
@@ -50,13 +52,16 @@ def train(task: argparse.Namespace) -> Work:
     loss = pixel_loss if task.net == common.DEEPLAB else loss_fn(model)
     update = learning.Update(optimizers.Momentum(common.RATE, common.MOMENTUM))
     step = learning.create_train_step(model, loss, [update])
-    images, labels = map(tf.constant, common.synthetic_batch(task))
-    return lambda: float(step({"image": images, "label": labels})["total_loss"])
+    images, labels = map(tf.identity, common.synthetic_batch(task))
+    return lambda: step({"image": images, "label": labels})["total_loss"]
 
 
 def predict(task: argparse.Namespace) -> Work:
-    model, images = build(task), tf.constant(common.synthetic_batch(task)[0])
-    inference = Inference(lambda batch: tf.nn.softmax(model(batch, training=False)[0]))
+    model, images = build(task), tf.identity(common.synthetic_batch(task)[0])
+    inference = Inference(
+        lambda batch: tf.nn.softmax(model(batch, training=False)[0]),
+        jit_compile=task.variant == "compiled",
+    )
     return lambda: list(inference([images]))
 
 
@@ -69,10 +74,14 @@ def evaluate(task: argparse.Namespace) -> Work:
 
 
 def read(task: argparse.Namespace) -> Work:
-    source, transform = (
-        datasets.open_split(task.photos, "train"),
-        _transform(task, is_training=True),
-    )
+    def staged(example: datasets.Example, seed: tf.Tensor) -> datasets.Example:
+        size = task.image_size
+        pixels, draws = inception.on_host(example["image"], size, size, True, seed=seed)
+        return example | {"image": stages.rounded(pixels), "draws": draws}
+
+    source = datasets.open_split(task.photos, "train")
+    source = views.cached(source) if "cached" in task.variant else source
+    transform = staged if "staged" in task.variant else _transform(task, is_training=True)
     make = datasets.training_input(source, transform, batch_size=task.batch_size, seed=0)
     return iter(make(InputContext())).get_next
 
@@ -96,4 +105,4 @@ def _transform(task: argparse.Namespace, is_training: bool) -> datasets.Transfor
 if __name__ == "__main__":
     task = common.arguments()
     works = {work.__name__: work for work in (train, predict, evaluate, read, multiply)}
-    common.repeat(works[task.work](task))
+    common.repeat(works[task.work](task), task.steps, float if task.work == "train" else id)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 import timm
+import timm.data
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -21,6 +22,7 @@ NAMES = {
     "resnet_v1_50": "resnet50",
     "inception_v3": "inception_v3",
 }
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Batch = tuple[torch.Tensor, torch.Tensor]
 
 
@@ -63,26 +65,47 @@ def photos(task: argparse.Namespace) -> Iterator[Batch]:
     )
 
 
+def timm_photos(task: argparse.Namespace) -> Iterator[Batch]:
+    """timm's own loader, which sends small integers ahead and normalises them on the device."""
+    loader = timm.data.create_loader(
+        timm.data.create_dataset("", task.photos, split="train"),
+        (3, task.image_size, task.image_size),
+        task.batch_size,
+        is_training=True,
+        interpolation="bilinear",
+        color_jitter=(32 / 255, 0, 0.5),
+        num_workers=max(len(os.sched_getaffinity(0)) - 1, 1),
+        device=torch.device(DEVICE),
+    )
+    while True:
+        for images, labels in loader:
+            yield images.contiguous(memory_format=torch.channels_last), labels
+
+
 def synthetic(task: argparse.Namespace) -> Iterator[Batch]:
     images, labels = map(torch.from_numpy, common.synthetic_batch(task))
-    return itertools.repeat((images.permute(0, 3, 1, 2), labels))
+    return itertools.repeat((images.permute(0, 3, 1, 2).to(DEVICE), labels.to(DEVICE)))
 
 
 def main(task: argparse.Namespace) -> None:
-    batches = photos(task) if task.work in ("read", "job") else synthetic(task)
+    loaders = {"read": photos, "job": photos, "timm_job": timm_photos}
+    batches = loaders.get(task.work, synthetic)(task)
     if task.work == "read":
         common.repeat(batches.__next__)
     net = build(task).to(memory_format=torch.channels_last)
-    if task.work != "job":
+    if task.work not in loaders:
         common.announce_work(task, multiply_adds(net, task.image_size))
-    net.train(task.work != "predict")
+    net.to(DEVICE).train(task.work != "predict")
+    torch.backends.cudnn.benchmark = True
+    # As slimtrain does, it trains in TF32 on a GPU that has it, and predicts in full float32.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = net.training
     # Freezing lets the compiler fold batch norm into the kernels.
-    options = {"freezing": task.work == "predict"}
+    options = {"freezing": task.work == "predict", "triton.cudagraphs": DEVICE == "cuda"}
     model = torch.compile(net, options=options) if task.variant == "compiled" else net
-    precision = torch.autocast("cpu", torch.bfloat16, enabled=task.bfloat16)
+    precision = torch.autocast(DEVICE, torch.bfloat16, enabled=task.bfloat16)
     if task.work == "predict":
         with torch.no_grad(), precision:
-            common.repeat(lambda: model(next(batches)[0]).softmax(1))
+            common.repeat(lambda: model(next(batches)[0]).softmax(1).cpu(), task.steps)
     optimizer = torch.optim.SGD(
         net.parameters(),
         common.RATE,
@@ -91,15 +114,16 @@ def main(task: argparse.Namespace) -> None:
         fused=True,
     )
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         images, labels = next(batches)
         optimizer.zero_grad()
         with precision:
             loss = nn.functional.cross_entropy(model(images), labels)
         loss.backward()
         optimizer.step()
+        return loss.detach()
 
-    common.repeat(step)
+    common.repeat(step, task.steps, float)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pycocotools import mask as run_lengths
 
 from slimtrain import archives, errors, files
 from slimtrain.console import log
-from slimtrain.datasets import parallel, scan_cache, split_names, vocabulary
+from slimtrain.datasets import parallel, split_names, vocabulary
 from slimtrain.datasets.layouts.found import Found, Hints, Pairs, Split
 from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.readers.image_files import FileStore
@@ -176,7 +176,7 @@ def _image_paths(
 
 
 def _drawn(path: str, pictures: Sequence[Picture], shift: int) -> list[str]:
-    folder = scan_cache.location("coco", (_CACHE_VERSION, files.version(path)))
+    folder = files.cache_path("coco", (_CACHE_VERSION, files.version(path)))
     files.make_directory(folder)
     stems = (re.sub(r"[^\w.-]", "_", os.path.basename(one.file_name))[-60:] for one in pictures)
     names = [f"{number}_{stem}.png" for number, stem in enumerate(stems)]

@@ -1,3 +1,6 @@
-"""Faster ways for a CPU to compute the ops of a traced function. Only the rounding differs."""
+"""Faster ways to compute a traced function: with XLA, or with other ops on a CPU."""
 
-from slimtrain.acceleration.op_swaps import accelerated as accelerated
+from slimtrain.acceleration.compiler import Compiler, Mode, program, repays, traced
+from slimtrain.acceleration.op_swaps import accelerated
+
+__all__ = ["Compiler", "Mode", "accelerated", "program", "repays", "traced"]

@@ -18,6 +18,7 @@ from slimtrain.acceleration import (
     depthwise,
     gelu,
     transformers,
+    xla_gradients,
 )
 from slimtrain.layers.detours import is_on, uses_onednn
 
@@ -54,26 +55,40 @@ RULES: dict[tf.DType, list[dict[str, Rule]]] = {
     ],
 }
 
+# In any precision.
+_UNDER_XLA: dict[str, Rule] = {
+    "MaxPoolGrad": xla_gradients.max_pool,
+    "MaxPool3DGrad": xla_gradients.max_pool,
+    "ResizeBilinearGrad": xla_gradients.resize,
+    "ResizeNearestNeighborGrad": xla_gradients.resize,
+}
+
 
 def accelerated(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps the body of a `tf.function`. On a GPU or a TPU, or without oneDNN, it does nothing."""
+    """Wraps the body of a `tf.function`. Without XLA, it changes only a CPU's ops, for oneDNN."""
     # Not a closure: TensorFlow would count the traces of all as those of one, and warn of them.
     return functools.partial(_traced, function)
 
 
 def _traced(function: Callable[..., Any], *args: Any) -> Any:
     results = function(*args)
-    if tf.executing_eagerly() or not _applies():
+    if tf.executing_eagerly() or not (passes := _passes()):
         return results
     # A result is rerouted like any other use of a tensor, once an op stands for that use.
     results = tf.nest.map_structure(_used, results)
-    for dtype in filter(internals.onednn_takes, RULES):
-        for rules in RULES[dtype]:
-            _rewrite(tf.compat.v1.get_default_graph(), dtype, rules)
+    for dtype, rules in passes:
+        _rewrite(tf.compat.v1.get_default_graph(), dtype, rules)
     return results
 
 
-def _applies() -> bool:
+def _passes() -> list[tuple[tf.DType | None, dict[str, Rule]]]:
+    if internals.is_traced_for_xla():
+        return [(None, _UNDER_XLA)]
+    dtypes = filter(internals.onednn_takes, RULES) if _suits_onednn() else ()
+    return [(dtype, rules) for dtype in dtypes for rules in RULES[dtype]]
+
+
+def _suits_onednn() -> bool:
     return (
         is_on("SLIMTRAIN_ACCELERATION", default="1")
         and uses_onednn()
@@ -85,10 +100,10 @@ def _used(result: Any) -> Any:
     return tf.identity(result) if isinstance(result, tf.Tensor) else result
 
 
-def _rewrite(graph: tf.Graph, dtype: tf.DType, rules: dict[str, Rule]) -> None:
+def _rewrite(graph: tf.Graph, dtype: tf.DType | None, rules: dict[str, Rule]) -> None:
     """What is replaced stays in the graph unused, and TensorFlow prunes it."""
     for op in graph.get_operations():
-        if op.type not in rules or op.get_attr("T") != dtype or not _is_usual(op):
+        if op.type not in rules or (dtype and op.get_attr("T") != dtype) or not _is_usual(op):
             continue
         with graph.device(op.device), graph.name_scope(f"{op.name}/"):
             replacements = rules[op.type](op)
@@ -104,4 +119,4 @@ def _is_usual(op: tf.Operation) -> bool:
     """Whether the op is in use, and has its channels last."""
     has_layout = "data_format" in op.node_def.attr
     is_used = any(y.consumers() for y in op.outputs)
-    return is_used and (not has_layout or op.get_attr("data_format") == b"NHWC")
+    return is_used and (not has_layout or op.get_attr("data_format").endswith(b"C"))

@@ -1,16 +1,19 @@
 """How much arithmetic a model does, and about how long that takes."""
 
 import math
-import os
 import re
 
 import keras
 import tensorflow as tf
 
+from slimtrain.datasets import parallel
+
 # Seconds of one core for an image's decoding and augmenting, and what a core and a GPU get through
 # in a second. They are rough: they decide between minutes and hours.
 _INPUT_SECONDS = 0.008
 _CORE, _GPU = 20e9, 3e12
+# A step keeps each value of a product about three times: as it is, normalised and activated.
+_BYTES_FOR_A_VALUE = 12
 
 
 def multiply_adds(model: keras.Model, shape: tuple[int, ...] | None = None) -> int:
@@ -18,21 +21,29 @@ def multiply_adds(model: keras.Model, shape: tuple[int, ...] | None = None) -> i
 
     `shape` is the image's, for a model that takes any.
     """
-    spec = tf.TensorSpec([1, *(shape or model.input.shape[1:])])
-    function = tf.function(lambda images: model(images, training=False)[0], autograph=False)
-    return sum(map(_of_operation, function.get_concrete_function(spec).graph.get_operations()))
+    return sum(map(_of_operation, _operations(model, shape)))
+
+
+def training_bytes(model: keras.Model) -> int:
+    """Returns about how much memory each image of a batch takes in a train step in float32."""
+    products = filter(_of_operation, _operations(model, None))
+    return _BYTES_FOR_A_VALUE * sum(op.outputs[0].shape.num_elements() for op in products)
 
 
 def seconds(multiply_adds: int, images: float, is_training: bool, clones: int = 1) -> float:
     """Returns about how long so many images take on this machine. Training is three passes."""
     work = multiply_adds * (3 if is_training else 1)
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = parallel.cores()
     if tf.config.get_visible_devices("GPU"):
         return images * max(work / _GPU / clones, _INPUT_SECONDS / cores)
     # Beyond a few cores, one step keeps ever fewer of them busy.
     return images * (work / _CORE + _INPUT_SECONDS) / min(cores, 2 * math.sqrt(cores))
+
+
+def _operations(model: keras.Model, shape: tuple[int, ...] | None) -> list[tf.Operation]:
+    spec = tf.TensorSpec([1, *(shape or model.input.shape[1:])])
+    function = tf.function(lambda images: model(images, training=False)[0], autograph=False)
+    return function.get_concrete_function(spec).graph.get_operations()
 
 
 def _of_operation(op: tf.Operation) -> int:

@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain.acceleration import accelerated
+from slimtrain.acceleration import Compiler, Mode, program
 from slimtrain.console import log
 from slimtrain.model_deploy import DeploymentConfig, devices
 
-_MANY_SHAPES = 10
+_MANY_SHAPES, _MOST_COMPILED = 10, 3
 
 
 class Inference:
@@ -19,7 +19,7 @@ class Inference:
 
     The clones of `config` share the batches. Without one, the first device takes them all. With
     `any_size`, batches are of images, whose height and width may change at no cost. Only a TPU
-    compiles the function for each shape.
+    compiles the function for each shape. With `jit_compile`, XLA compiles it for the first few.
 
     Float32 is computed in full: no device rounds it to TF32 or bfloat16.
     """
@@ -30,10 +30,14 @@ class Inference:
         config: DeploymentConfig | None = None,
         *,
         any_size: bool = False,
+        jit_compile: bool = False,
     ) -> None:
         self._config = config or DeploymentConfig(standalone=True)
         self._free_axes = 0 if self._config.is_tpu else 3 if any_size else 1
-        self._run = accelerated(functools.partial(self._config.on_clones, function))
+        self._function = program(function)
+        self._by_xla = Compiler("inference", self._config, jit_compile, deterministic=True)
+        self._plainly = Compiler("inference", self._config, False, deterministic=True)
+        self._compiled: dict[str, Any] = {}
         self._traced: dict[str, Any] = {}
 
     def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:
@@ -47,18 +51,31 @@ class Inference:
                 yield from tf.nest.map_structure(lambda x: x.numpy(), results[: len(group)])
 
     def _call(self, group: list[Any]) -> Any:
+        with devices.full_float32():
+            return (self._compiled_for(group) or self._traced_for(group))(group)
+
+    def _compiled_for(self, group: list[Any]) -> Any:
+        if not self._by_xla.mode.xla:
+            return None
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), group)
+        if (key := repr(specs)) not in self._compiled and len(self._compiled) < _MOST_COMPILED:
+            self._compiled[key] = self._by_xla.function(self._on_clones, [specs])
+        return self._compiled.get(key)
+
+    def _traced_for(self, group: list[Any]) -> Any:
         """Traces for any batch size at once, so that a short last batch costs no second trace."""
         specs = self._specs(group)
         if (key := repr(specs)) not in self._traced:
-            # AutoGraph would bury a `UserError` in an error of its own.
-            self._traced[key] = tf.function(self._run, autograph=False).get_concrete_function(specs)
+            self._traced[key] = self._plainly.function(self._on_clones, [specs])
             if self._config.is_tpu and len(self._traced) == _MANY_SHAPES:
                 log.warning(
                     "the TPU compiles anew for each size of image, which is slow. A crop size that "
                     "holds the largest image gives them all one size."
                 )
-        with devices.tensor_float_32(False):
-            return self._traced[key](group)
+        return self._traced[key]
+
+    def _on_clones(self, mode: Mode, group: list[Any]) -> list[Any]:
+        return self._config.on_clones(functools.partial(self._function, mode), group)
 
     def _specs(self, batches: Any) -> Any:
         return tf.nest.map_structure(self._spec, batches)

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import datasets
+from slimtrain.acceleration import repays
 from slimtrain.console import progress_bar
 from slimtrain.evaluation.inference import Inference
 from slimtrain.model_deploy import DeploymentConfig
@@ -24,6 +25,7 @@ class Pass:
         num_threads: The examples that are prepared at once. None is one for each core.
         config: The devices. Defaults to the first.
         together: The workers of `config` share the examples, and all must call `gathered`.
+        jit_compile: Compiles the function with XLA. None does so on a GPU, for many examples.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Pass:
         num_threads: int | None = None,
         config: DeploymentConfig | None = None,
         together: bool = False,
+        jit_compile: bool | None = None,
     ) -> None:
         self._source = source
         self._workers = config if together else None
@@ -43,8 +46,16 @@ class Pass:
         self._batches = datasets.evaluation_input(
             source, transform, batch_size=batch_size, num_threads=num_threads, shard=shard
         )
+        config = config or DeploymentConfig(standalone=True)
+        if jit_compile is None:
+            jit_compile = repays(config, source.num_examples / config.total_clones)
+        if jit_compile:
+            size = min(batch_size, source.num_examples)
+            self._batches = self._batches.map(lambda batch: _padded(batch, size))
         self._inference = Inference(
-            lambda batch: {**function(batch), "index": batch["index"]}, config
+            lambda batch: {**function(batch), "index": batch["index"]},
+            config,
+            jit_compile=jit_compile,
         )
 
     def __iter__(self) -> Iterator[Arrays]:
@@ -55,8 +66,9 @@ class Pass:
             progress_bar("Images", source.num_examples, "image") as bar,
         ):
             for results in self._inference(self._batches):
-                yield results
-                bar.update(len(results["index"]))
+                count = len(np.unique(results["index"]))
+                yield {name: rows[:count] for name, rows in results.items()}
+                bar.update(count)
 
     def gathered(self) -> Arrays:
         """Returns the results for all the examples."""
@@ -67,6 +79,15 @@ class Pass:
             raise self._source.unreadable_error()
         order = np.argsort(results["index"])
         return {name: rows[order] for name, rows in results.items()}
+
+
+def _padded(batch: datasets.Example, size: int) -> datasets.Example:
+    """Repeats the last example of a short batch, for which XLA would compile a second time."""
+    count = tf.shape(batch["index"])[0]
+    rows = tf.minimum(tf.range(size), count - 1)
+    return tf.cond(
+        count < size, lambda: {name: tf.gather(x, rows) for name, x in batch.items()}, lambda: batch
+    )
 
 
 def _joined(parts: Sequence[Arrays]) -> Arrays:

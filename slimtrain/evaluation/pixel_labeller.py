@@ -48,8 +48,9 @@ class PixelLabeller:
         *,
         batch_size: int = 1,
         config: DeploymentConfig | None = None,
+        jit_compile: bool = False,
     ) -> None:
-        self._inference = Inference(label, config, any_size=True)
+        self._inference = Inference(label, config, any_size=True, jit_compile=jit_compile)
         self._crop_size, self._batch_size = crop_size, batch_size
         self._shard = (config.worker_index, config.num_workers) if config else (0, 1)
 

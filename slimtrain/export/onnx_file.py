@@ -24,6 +24,7 @@ PRODUCER = METADATA_KEY = "slimtrain"
 _OURS = rb"(?s)\x08.\x12\x09" + PRODUCER.encode()
 _LARGEST = 2**31
 _FATAL_ONLY = 4
+_COPYING = "TF2ONNX_CATCH_ERRORS"
 
 
 def library(name: str) -> ModuleType:
@@ -45,9 +46,7 @@ def write(exportable: Exportable, path: str) -> None:
     function = tf.function(lambda x: signature.function(model, x), autograph=False)
     with other_runtimes.dilating_natively(model), _unlogged():
         traced = function.get_concrete_function(signature.input)
-        convert = library("tf2onnx").convert.from_function
-        handlers = {"BroadcastArgs": (_broadcast_shapes, ()), "Erfc": (_one_less_erf, ())}
-        proto, _ = convert(function, [signature.input], opset=OPSET, custom_op_handlers=handlers)
+        proto = _converted(function, signature.input)
     if ops := sorted(set(_foreign_ops(proto.graph))):
         raise UserError(
             f"ONNX has nothing for {', '.join(ops)}, which this net uses. Use another --format."
@@ -117,6 +116,20 @@ def _check(exportable: Exportable) -> None:
         raise UserError(
             "an ONNX file holds 2 GB, less than these weights. Use --format=saved_model."
         )
+
+
+def _converted(function: Any, spec: tf.TensorSpec) -> Any:
+    """The converter copies all weights before each of its passes, in case that one fails. That
+    takes gigabytes, and so is left for a second attempt."""
+    handlers = {"BroadcastArgs": (_broadcast_shapes, ()), "Erfc": (_one_less_erf, ())}
+    convert = library("tf2onnx").convert.from_function
+    os.environ[_COPYING] = "false"
+    try:
+        with contextlib.suppress(Exception):
+            return convert(function, [spec], opset=OPSET, custom_op_handlers=handlers)[0]
+    finally:
+        del os.environ[_COPYING]
+    return convert(function, [spec], opset=OPSET, custom_op_handlers=handlers)[0]
 
 
 def _store_captures(graph: Any, function: Any) -> None:

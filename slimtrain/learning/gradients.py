@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain.acceleration import accelerated
+from slimtrain.acceleration import traced
 from slimtrain.errors import UserError
 from slimtrain.learning.update import Gradients
 from slimtrain.variables import Variable, backing, models_in
@@ -18,14 +18,6 @@ WATCHED = "training/"
 LossFn = Callable[[Batch], Any]
 Losses = dict[str, tf.Tensor]
 Pass = Callable[[Batch], tuple[Losses, Gradients]]
-
-
-def compiled(function: Callable[..., Any], jit_compile: bool = False) -> Callable[..., Any]:
-    """`tf.function` without AutoGraph, which slows tracing and buries errors in its own."""
-    body = function if jit_compile else accelerated(function)
-    return tf.function(
-        body, autograph=False, reduce_retracing=True, jit_compile=jit_compile or None
-    )
 
 
 def losses_of(model: Any, loss_fn: LossFn, batch: Batch) -> Losses:
@@ -68,9 +60,10 @@ def differentiated(
 
 def accumulated(run: Pass, parts: int) -> Pass:
     """Returns a pass that takes its batch in equal parts, one at a time, and gives the means."""
-    once = compiled(run)
 
     def run_in_parts(batch: Batch) -> tuple[Losses, Gradients]:
+        # Not kept, since a trace for XLA holds other ops than one without.
+        once = traced(run)
         pieces = split(batch, parts, "gradient_accumulation_steps")
         stacked = tf.nest.map_structure(lambda *xs: tf.stack(xs), *pieces)
 

@@ -20,7 +20,7 @@ from slimtrain.learning.gradients import TOTAL_LOSS
 from slimtrain.learning.hooks import Hook, Period
 from slimtrain.learning.probe import Probe
 from slimtrain.learning.recalibration import PENDING, Recalibration
-from slimtrain.learning.reporter import Reporter
+from slimtrain.learning.reporter import FETCHING, READING_LOSSES, STEPPING, Reporter
 from slimtrain.learning.run import Run
 from slimtrain.learning.saver import Saver, Snapshot
 from slimtrain.learning.step import TrainStep
@@ -246,7 +246,7 @@ class _Loop:
         elif not self.signals.received:
             periods = [self.saving, *(period for period, _ in self.hooks)]
             most = min(self.limit - now, *(p.steps_left(now) or math.inf for p in periods))
-            with self.reporter.timing():
+            with self.reporter.timing(FETCHING):
                 if not self.stepper.fetch(most):
                     reason = _BAD_INPUT if self.stepper.failure else _OUT_OF_DATA
                 elif (self.run.losses or self._unread) and self.saver.is_older_than(
@@ -260,7 +260,7 @@ class _Loop:
     def _step(self) -> None:
         run, before = self.run, self.run.global_step
         self._is_mid_step = True
-        with self.reporter.timing():
+        with self.reporter.timing(STEPPING):
             # With no step under way it costs nothing to ask, and a hook may have taken steps.
             start = before if self._unread else self.step.steps_taken
             losses, examples, steps, self._asked_to_stop = self.stepper.advance()
@@ -279,7 +279,7 @@ class _Loop:
         unread, self._unread = self._unread, []
         for step, losses in unread:
             named = losses if isinstance(losses, Mapping) else {TOTAL_LOSS: losses}
-            with self.reporter.timing():
+            with self.reporter.timing(READING_LOSSES):
                 self.run.losses = {name: float(value) for name, value in named.items()}
             if not math.isfinite(total := self.run.losses[TOTAL_LOSS]):
                 what = f"the loss is {'NaN' if math.isnan(total) else total}"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from slimtrain.learning.gradients import TOTAL_LOSS, Batch, compiled
+from slimtrain.acceleration import program
+from slimtrain.learning.gradients import TOTAL_LOSS, Batch
 from slimtrain.learning.state import preserving
 from slimtrain.learning.step import Group, TrainStep
 from slimtrain.variables import Variable, backing
@@ -36,7 +37,10 @@ class Probe:
         self._extra_state = list(extra_state)
         ours = {id(value) for norm in step.batch_norms for value in norm.statistics}
         self.statistics = {n: v for n, v in step.model_variables.items() if id(v) in ours}
-        self._forward = compiled(functools.partial(step.config.on_clones, self._sample))
+        sample, on_clones = program(self._sample), step.config.on_clones
+        self._forward = step.compiler.function(
+            lambda mode, group: on_clones(functools.partial(sample, mode), group)
+        )
 
     def __call__(self, groups: Sequence[Group]) -> list[Sample]:
         """Returns the first clone's sample of each group."""

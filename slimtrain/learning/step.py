@@ -1,6 +1,5 @@
 """The train step: one function, in replica context, for every task and every strategy."""
 
-import contextlib
 import functools
 import random
 from collections.abc import Sequence
@@ -10,14 +9,16 @@ import keras
 import tensorflow as tf
 
 from slimtrain import internals, layers, variables
+from slimtrain.acceleration import Compiler, Mode, program, traced
 from slimtrain.errors import UserError
-from slimtrain.layers.batch_norms import batch_norms
+from slimtrain.layers.batch_norms import AnyNorm, batch_norms
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.layers.seeds import seed_for
 from slimtrain.learning import gradients, statistics
-from slimtrain.learning.gradients import Batch, Losses, LossFn, compiled
+from slimtrain.learning.gradients import Batch, Losses, LossFn
 from slimtrain.learning.loss_scale import LossScale
 from slimtrain.learning.moving_averages import MovingAverages
+from slimtrain.learning.packs import Packs
 from slimtrain.learning.state import State, assign, assign_add, preserving
 from slimtrain.learning.update import Gradients, Update, Updater
 from slimtrain.model_deploy import DeploymentConfig
@@ -45,7 +46,10 @@ class TrainStep:
         seed: With the step and the replica, it decides every dropout mask. None draws one.
         gradient_accumulation_steps: Takes each clone's batch in this many parts, to save memory.
         sync_batch_norm: Normalises with the statistics of all replicas' batches together.
-        jit_compile: Compiles the forward and backward pass with XLA.
+        jit_compile: Compiles the whole step with XLA, once for each shape of batch. None does so on
+            a GPU. A step that XLA cannot compile runs uncompiled, with a warning.
+        deterministic: On a GPU, has the step give the same bits in each run. If an op cannot, the
+            step runs without, with a warning.
         shares_state_with: Another step, whose global step and checkpoints become this one's too.
         increment_global_step: False for all but one of several steps that take turns.
 
@@ -58,6 +62,7 @@ class TrainStep:
         parts: `gradient_accumulation_steps`.
         increment: What a step adds to the global step.
         last_groups: The batches of the last call of `run`.
+        compiler: Its `mode` tells how the step runs, which is settled by the first one.
     """
 
     def __init__(
@@ -71,7 +76,8 @@ class TrainStep:
         seed: int | None = None,
         gradient_accumulation_steps: int = 1,
         sync_batch_norm: bool = False,
-        jit_compile: bool = False,
+        jit_compile: bool | None = None,
+        deterministic: bool = True,
         shares_state_with: "TrainStep | None" = None,
         increment_global_step: bool = True,
     ) -> None:
@@ -96,11 +102,10 @@ class TrainStep:
         with self.config.scope():
             self._state: State = shares_state_with._state if shares_state_with else State()
             self._create_state(updates, moving_average_decay)
-        self._pass = self._create_pass(jit_compile)
-        self._one_step = compiled(lambda group: self.config.on_clones(self._replica_step, group)[0])
-        self._look = compiled(functools.partial(self.config.on_clones, self._pass))
-        self._many_steps = compiled(self._repeat)
-        self._reading_step = compiled(lambda iterator: self._one_step([next(iterator)]))
+            # As a constant, it would have XLA compile anew for each seed.
+            self._seed = tf.Variable(self.seed, dtype=tf.int64, trainable=False)
+        self._pass = self._create_pass()
+        self._create_functions(jit_compile, deterministic)
 
     def __call__(self, batch: Batch) -> Losses:
         return self.run([gradients.split(as_tensors(batch), self.config.num_clones, "the clones")])
@@ -115,7 +120,7 @@ class TrainStep:
         if coordinator := self.config.coordinator:
             if iterators:
                 return coordinator.run(self._reading_step, [iterators] * len(groups))
-            return coordinator.run(self._one_step, groups)
+            return coordinator.run(self._remote_step, groups)
         if len(groups) == 1:
             return self._one_step(groups[0])
         stacks, devices = [], self.config.clone_devices or ["CPU:0"]
@@ -176,33 +181,48 @@ class TrainStep:
         in_float16 = any(layer.compute_dtype == "float16" for layer in all_layers)
         self._loss_scale = LossScale(state) if in_float16 else None
 
-    def _create_pass(self, jit_compile: bool) -> gradients.Pass:
+    def _create_pass(self) -> gradients.Pass:
         if self.parts < 1:
             raise UserError(f"gradient_accumulation_steps is {self.parts}. Give at least 1.")
-        if self._sync_batch_norm and (jit_compile or self.parts > 1):
+        if self._sync_batch_norm and self.parts > 1:
             raise UserError(
-                "sync_batch_norm makes the replicas talk during the forward pass, which neither "
-                "jit_compile nor gradient_accumulation_steps allows. Leave one of them out."
-            )
-        if jit_compile and self.config.coordinator:
-            raise UserError(
-                "XLA cannot reach the variables on parameter servers. Leave out jit_compile, or "
-                "the servers."
+                "sync_batch_norm makes the replicas talk during the forward pass, which "
+                "gradient_accumulation_steps does not allow. Leave one of them out."
             )
         for norm in self.batch_norms:
             norm.synchronized = self._sync_batch_norm
         scale = self._loss_scale.scale if self._loss_scale else None
         run = gradients.differentiated(self._losses, self.trained_variables, scale)
-        if jit_compile:
-            run = compiled(run, jit_compile=True)
         return gradients.accumulated(run, self.parts) if self.parts > 1 else run
 
-    def _repeat(self, stacked: Group) -> Losses:
-        @compiled
+    def _create_functions(self, jit_compile: bool | None, deterministic: bool) -> None:
+        config, packs = self.config, Packs()
+        jit_compile = bool(config.gpus) if jit_compile is None else jit_compile
+        state = self.variables.values()
+        self.compiler = Compiler("the train step", config, jit_compile, deterministic, state)
+        if config.coordinator:
+            self.compiler.give_up_xla("XLA cannot reach the variables on parameter servers.")
+        if self._sync_batch_norm and config.total_clones > 1:
+            self.compiler.give_up_xla("sync_batch_norm has the replicas talk in the middle of it.")
+        self._whole = program(lambda batch: self._update(*config.average(self._compute(batch))))
+        self._first_half = program(lambda batch: packs.pack(self._compute(batch)))
+        self._second_half = program(lambda packed: self._update(*packs.unpack(packed)))
+        self._one_step = self.compiler.function(self._on_clones)
+        self._many_steps = self.compiler.function(self._repeat)
+        self._remote_step = traced(functools.partial(self._on_clones, Mode()))
+        self._reading_step = traced(lambda iterator: self._remote_step([next(iterator)]))
+        self._look = traced(functools.partial(config.on_clones, self._pass))
+
+    def _on_clones(self, mode: Mode, group: Group) -> Losses:
+        return self.config.on_clones(functools.partial(self._replica_step, mode), group)[0]
+
+    def _repeat(self, mode: Mode, stacked: Group) -> Losses:
+        @traced
         def step(i: tf.Tensor) -> Losses:
             # Each clone picks its own batch, which so stays on its device.
             def on_clone(stack: Batch) -> Losses:
-                return self._replica_step(tf.nest.map_structure(lambda x: tf.gather(x, i), stack))
+                batch = tf.nest.map_structure(lambda x: tf.gather(x, i), stack)
+                return self._replica_step(mode, batch)
 
             return self.config.on_clones(on_clone, stacked)[0]
 
@@ -215,24 +235,37 @@ class TrainStep:
         )[1]
 
     def _start(self, step: tf.Tensor, worker: Any = 0) -> None:
-        seed = tf.constant(self.seed, tf.int64) + worker * _SEEDS_APART
+        seed = self._seed + worker * _SEEDS_APART
         for layer in self._stepped_layers:
             layer.start_step(seed, step)
         # Keras's own layers would draw alike on every replica, and start over when a run resumes.
         for number, state in enumerate(self._keras_seeds):
             assign(state, tf.cast(seed_for(f"keras/{number}", seed, step), state.dtype))
 
-    def _replica_step(self, batch: Batch) -> Losses:
-        step = self.global_step.read_value()
-        averages, synchronous = self.moving_averages, self.config.sync_replicas
-        if averages and not synchronous:
-            averages.update(step)
+    def _replica_step(self, mode: Mode, batch: Batch) -> Losses:
+        if not mode.xla or self.config.total_clones == 1:
+            return self._whole(mode, batch)
+        packed = self.config.average(self._first_half(mode, batch))
+        # A Keras optimizer has the replicas exchange its gradients once more.
+        has_keras = any(updater.is_keras for updater in self._updaters)
+        return self._second_half(Mode() if has_keras else mode, packed)
+
+    def _compute(self, batch: Batch) -> tuple[Losses, Gradients, list[tf.Tensor]]:
+        """Returns what the replicas average: losses, gradients, and moves of the statistics."""
+        config, step = self.config, self.global_step.read_value()
+        if self.moving_averages and not config.sync_replicas:
+            self.moving_averages.update(step)
         # Asynchronous workers are all replica 0, and several may read the same step.
         index = tf.distribute.coordinator.experimental_get_current_worker_index
-        self._start(step, index() if self.config.coordinator else 0)
-        with self._moving_statistics():
+        self._start(step, index() if config.coordinator else 0)
+        norms = self._shared_norms
+        with statistics.moved_by_every_worker(norms, config.num_clones, self.parts) as moves:
             results = self._pass(batch)
-        losses, mean_gradients = self.config.average(results)
+        return *results, moves
+
+    def _update(self, losses: Losses, mean_gradients: Gradients, moves: list[tf.Tensor]) -> Losses:
+        step = self.global_step.read_value()
+        statistics.move(self._shared_norms, moves)
 
         def apply() -> None:
             for updater in self._updaters:
@@ -243,15 +276,16 @@ class TrainStep:
         else:
             apply()
         assign_add(self.global_step, tf.constant(self.increment, tf.int64))
-        if averages and synchronous:
-            averages.update(step + self.increment)
+        if self.moving_averages and self.config.sync_replicas:
+            self.moving_averages.update(step + self.increment)
         return losses
 
-    def _moving_statistics(self) -> contextlib.AbstractContextManager[None]:
+    @property
+    def _shared_norms(self) -> list[AnyNorm]:
+        """Those whose statistics every worker moves."""
         config = self.config
-        if config.sync_replicas and config.num_workers > 1 and not self._sync_batch_norm:
-            return statistics.moved_by_every_worker(self.batch_norms, config.num_clones, self.parts)
-        return contextlib.nullcontext()
+        is_shared = config.sync_replicas and config.num_workers > 1 and not self._sync_batch_norm
+        return self.batch_norms if is_shared else []
 
 
 create_train_step = TrainStep

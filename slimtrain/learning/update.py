@@ -53,7 +53,8 @@ class Updater:
             raise UserError("an update has no variable to train. Give a built model, and a scope.")
         self._multipliers = _multipliers(update.gradient_multipliers or {}, self.variables)
         self._clip_norm = update.clip_gradient_norm
-        kind = _Keras if isinstance(update.optimizer, keras.Optimizer) else _Slim
+        self.is_keras = isinstance(update.optimizer, keras.Optimizer)
+        kind = _Keras if self.is_keras else _Slim
         self.optimizer = kind(update.optimizer, self.variables, state)
 
     def apply(self, gradients: Gradients, step: tf.Tensor) -> None:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from slimtrain import errors, variables
 from slimtrain.errors import UserError
 from slimtrain.layers.batch_norms import batch_norms
+from slimtrain.model_deploy.devices import full_float32
 
 Named = Mapping[str, variables.Variable]
 
@@ -47,6 +48,7 @@ class Comparison:
         return "\n".join(lines + ([errors.listing(self.others, 10)] if self.others else []))
 
 
+@full_float32()
 def compare(
     original: keras.Model, port: keras.Model, images: Any, *, tolerance: float = 1e-4
 ) -> Comparison:
@@ -54,7 +56,8 @@ def compare(
 
     End points are matched by their keys in a dict, with or without a scope before them, and other
     outputs by their place. Restore a checkpoint into the original first: fresh biases and
-    statistics hide mistakes. The port has its own weights back afterwards.
+    statistics hide mistakes. The port has its own weights back afterwards. Both compute in
+    full float32, on a GPU too.
 
     Args:
         original: A model from `from_function` or `from_graph`, or any other.

@@ -154,7 +154,7 @@ class DeploymentConfig:
             return "bfloat16"
         if self.coordinator:
             return "TF32 on GPUs that have it" if self.coordinator.gpus else None
-        return "TF32" if devices.have_tensor_float_32(self.gpus) else None
+        return "TF32" if any(devices.are_recent(self.gpus)) else None
 
     def __str__(self) -> str:
         kind = "one device"

@@ -13,7 +13,7 @@ from slimtrain.model_deploy import nvidia
 
 Gpus = list[tf.config.PhysicalDevice]
 
-# The first NVIDIA GPUs with TF32.
+# The first NVIDIA GPUs with TF32 and bfloat16.
 _AMPERE = (8, 0)
 
 
@@ -58,9 +58,10 @@ def name_of(gpus: Gpus) -> str:
     return f"{errors.counted(len(gpus), 'GPU')} ({', '.join(names)})" if gpus else "the CPU"
 
 
-def have_tensor_float_32(gpus: Gpus) -> bool:
+def are_recent(gpus: Gpus) -> list[bool]:
+    """Returns for each whether it multiplies in TF32 and in bfloat16."""
     details = map(tf.config.experimental.get_device_details, gpus)
-    return any(each.get("compute_capability", ()) >= _AMPERE for each in details)
+    return [each.get("compute_capability", ()) >= _AMPERE for each in details]
 
 
 @contextlib.contextmanager
@@ -72,6 +73,17 @@ def tensor_float_32(is_allowed: bool) -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+@contextlib.contextmanager
+def full_float32() -> Iterator[None]:
+    """In this context, or a function that it decorates, float32 products are not rounded further.
+
+    Outside it, recent GPUs round their factors to TF32 and a TPU to bfloat16, which is faster
+    and leaves about three digits. For a `tf.function`, it counts where that is first called.
+    """
+    with tensor_float_32(False):
+        yield
 
 
 def local_strategy(num_clones: int, clone_on_cpu: bool, gpus: Gpus) -> tf.distribute.Strategy:

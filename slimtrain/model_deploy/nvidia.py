@@ -38,13 +38,39 @@ def why_unusable() -> str | None:
 
 def identity(gpu: tf.config.PhysicalDevice) -> str:
     """Returns a word that is the same in two processes if the GPU is, however they number it."""
-    number, device = int(gpu.name.rpartition(":")[2]), ctypes.c_int()
+    uuid = ctypes.create_string_buffer(16)
+    is_known = _ask("cuDeviceGetUuid", uuid, gpu)
+    return uuid.raw.hex() if is_known else f"{socket.gethostname()}:{_number(gpu)}"
+
+
+def memory_bytes(gpu: tf.config.PhysicalDevice) -> int:
+    """Returns 0 if the driver does not tell."""
+    size = ctypes.c_size_t()
+    return size.value if _ask("cuDeviceTotalMem_v2", ctypes.byref(size), gpu) else 0
+
+
+def versions() -> list[int]:
+    """Returns those of the driver and of cuDNN, as far as they can be loaded."""
+    driver, found = ctypes.c_int(), []
     with contextlib.suppress(OSError):
-        driver, uuid = ctypes.CDLL(_DRIVER), ctypes.create_string_buffer(16)
-        driver.cuDeviceGet(ctypes.byref(device), number)
-        if not driver.cuDeviceGetUuid(uuid, device):
-            return uuid.raw.hex()
-    return f"{socket.gethostname()}:{number}"
+        ctypes.CDLL(_DRIVER).cuDriverGetVersion(ctypes.byref(driver))
+        found.append(driver.value)
+        major = tf.sysconfig.get_build_info().get("cudnn_version")
+        found.append(ctypes.CDLL(f"libcudnn.so.{major}").cudnnGetVersion())
+    return found
+
+
+def _ask(question: str, answer: object, gpu: tf.config.PhysicalDevice) -> bool:
+    """Has the driver fill in an answer about a GPU. Returns whether it did."""
+    with contextlib.suppress(OSError):
+        driver, device = ctypes.CDLL(_DRIVER), ctypes.c_int()
+        driver.cuDeviceGet(ctypes.byref(device), _number(gpu))
+        return not getattr(driver, question)(answer, device)
+    return False
+
+
+def _number(gpu: tf.config.PhysicalDevice) -> int:
+    return int(gpu.name.rpartition(":")[2])
 
 
 def _has_card() -> bool:

@@ -9,6 +9,7 @@ from slimtrain import console, files, user_modules
 from slimtrain.export import Report
 from slimtrain.flags import Program
 from slimtrain.flags.draft import Command
+from slimtrain.model_deploy.devices import full_float32
 from slimtrain.tasks import registry
 from slimtrain.tasks.answers import Answer
 from slimtrain.tasks.registry import Kind
@@ -78,12 +79,16 @@ def export(task: str | Kind | None = None, /, **flags: Any) -> Report:
 def load(task: str | Kind | None = None, /, **flags: Any) -> Task[Any]:
     """Returns the task with its trained model, for calling `prepare` and `outputs` yourself.
 
+    `outputs` computes in full float32, as `predict` does.
+
     Args:
         task: As for `train`. By default, the checkpoint tells it.
         **flags: Those of `slimtrain predict` that choose the weights and the model.
     """
     with _command(flags) as command:
-        return prediction.load(_kind(task), command)[0]
+        loaded = prediction.load(_kind(task), command)[0]
+    loaded.outputs = full_float32()(loaded.outputs)  # type: ignore[method-assign]
+    return loaded
 
 
 def _kind(task: str | Kind | None) -> Kind | None:

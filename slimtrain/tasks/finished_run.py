@@ -34,7 +34,7 @@ _NOT_COMPARED = {
     *("log_every_n_steps", "save_interval_secs", "save_interval_steps", "max_to_keep"),
     *("save_summaries_secs", "save_summaries_images", "profile_logdir", "eval_dir"),
     *("num_readers", "num_preprocessing_threads", "image_cache_mib", "steps_per_execution"),
-    *("early_stopping_patience", "pretrained"),
+    *("early_stopping_patience", "pretrained", "jit_compile", "deterministic"),
 }
 
 

@@ -10,6 +10,7 @@ from slimtrain.errors import UserError
 from slimtrain.flags import Layer
 from slimtrain.flags.declaring import as_typed
 from slimtrain.flags.train import Training
+from slimtrain.model_deploy import DeploymentConfig, devices
 from slimtrain.tasks.run_file import RunFile
 
 # Adam moves each weight by about the rate, whatever its size, and nets differ tenfold in that size.
@@ -29,6 +30,15 @@ def check_resumed(options: Training, run: RunFile | None) -> None:
             f"run. Leave it out, or start a new {options.spelling('train_dir')} from this one's "
             "checkpoint."
         )
+
+
+def precision(config: DeploymentConfig, options: Training) -> dict[str, str]:
+    """Takes bfloat16 if every worker's GPUs have it, unless the run simulates 8 bits."""
+    recent = devices.are_recent(config.gpus)
+    delays = options.having("quantize_delay", "quantize_delay_step").values()
+    is_quantized = any(delay >= 0 for delay in delays)
+    is_possible = all(config.exchange(bool(recent) and all(recent))) and not is_quantized
+    return {"precision": "mixed_bfloat16"} if is_possible else {}
 
 
 def share_of_the_rate(options: Training, batch: int, trains_batch_norm: bool) -> float:

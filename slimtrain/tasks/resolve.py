@@ -1,11 +1,12 @@
 """From the user's word to frozen options: each source offers its layer, in order and once."""
 
 import dataclasses
+import math
 import os
 import random
 from typing import Any, TypeVar
 
-from slimtrain import datasets, errors, files
+from slimtrain import acceleration, datasets, errors, files
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
 from slimtrain.datasets import group_names, plausibility
@@ -67,6 +68,7 @@ def for_training(
         if (steps := draft.options.max_number_of_steps) is None:
             raise UserError("--folds needs each run to end. Add --num_epochs.")
         draft.refine("eval_every_n_steps", max(steps, 1))
+    _offer_compiling(draft, setting)
     drawn = replicas.config.exchange(random.SystemRandom().getrandbits(31))[0]
     if options.seed is None:
         draft.refine("seed", drawn)
@@ -196,6 +198,19 @@ def offer_offset(draft: Draft[Any], weights: Weights | None, open_source: Any) -
     if source.num_classes == 1001 and source.labels is not None and source.labels.all():
         log.info("Using --labels_offset=%d: the net has no background class.", offset)
         draft.offer(Layer.DATA, {"labels_offset": offset})
+
+
+def _offer_compiling(draft: Draft[Training], setting: Setting) -> None:
+    """XLA rounds otherwise and draws other masks, so a run keeps its choice when it is extended."""
+    options, weights, replicas = draft.options, setting.weights, setting.replicas
+    if not replicas.config.gpus:
+        return
+    steps = math.inf if options.max_number_of_steps is None else options.max_number_of_steps
+    images = steps * options.batch_size * replicas.parts(options)
+    choice = acceleration.repays(replicas.config, images, steps)
+    if weights and weights.is_resumed and weights.run:
+        choice = weights.run.flags.get("jit_compile", choice)
+    draft.offer(Layer.DERIVED, {"jit_compile": choice})
 
 
 def _replace_leaked_validation(draft: Draft[Training], setting: Setting) -> None:

@@ -1,5 +1,6 @@
 """From a program's options to its dataset, and to the splits that it trains on and validates on."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -142,11 +143,19 @@ def for_validation(
     return source
 
 
-def as_read(source: datasets.Source, options: Options, again: bool = False) -> datasets.Source:
-    """Shrinks large photos if the options ask for it, and keeps those that are read `again`."""
-    stated = options.having("shrink_images_to", "image_cache_mib")
-    room = stated.get("image_cache_mib", 0) * 2**20 if again else 0
-    return views.shrunk(source, stated.get("shrink_images_to"), cache_bytes=room)
+def as_read(source: datasets.Source, options: Options) -> datasets.Source:
+    """Shrinks large photos if the options ask for it."""
+    return views.shrunk(source, options.having("shrink_images_to").get("shrink_images_to"))
+
+
+def cached(
+    source: datasets.Source, options: Training, until: contextlib.ExitStack
+) -> datasets.Source:
+    """Keeps the decoded images in memory, until the stack closes."""
+    source = views.cached(source, options.image_cache_mib and options.image_cache_mib << 20)
+    if source.cache is not None:
+        until.callback(source.cache.close)
+    return source
 
 
 def announce(title: str, source: datasets.Source) -> None:

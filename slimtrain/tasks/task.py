@@ -203,7 +203,7 @@ class Task(abc.ABC, Generic[F]):
         self, source: datasets.Source, **arguments: Any
     ) -> Callable[[InputContext], tf.data.Dataset]:
         """Returns the endless batches. The arguments are those of `datasets.training_input`."""
-        transform = self.transform(is_training=True)
+        transform = arguments.pop("transform", None) or self.transform(is_training=True)
         return datasets.training_input(
             source, lambda example, seed: _with_wide_label(transform(example, seed)), **arguments
         )
@@ -328,6 +328,8 @@ class Task(abc.ABC, Generic[F]):
         """Returns the task around another model, such as one that was loaded from an export."""
         twin = copy.copy(self)
         twin.model = model
+        # What `tasks.load` or `around` has put there would still call the old model.
+        vars(twin).pop("outputs", None)
         return twin
 
     def around(self, exported: Callable[[tf.Tensor], Tensors]) -> Self:
@@ -353,6 +355,7 @@ class Task(abc.ABC, Generic[F]):
             num_threads=threads,
             config=config,
             together=True,
+            jit_compile=self.options.jit_compile,
         )
 
 

@@ -133,6 +133,7 @@ class Validation:
         source: The examples to validate on. Those that were trained on are left out.
         record: The run's.
         images: Waits until the run's images are known, and returns them.
+        until: Its images stay in memory until this closes.
     """
 
     def __init__(
@@ -141,12 +142,13 @@ class Validation:
         source: datasets.Source,
         record: RunFile,
         images: Callable[[], RunImages],
+        until: contextlib.ExitStack,
     ) -> None:
         self._task, self._source, self._record, self._images = task, source, record, images
         self._options, self._metric = task.options, task.metric_named(task.options.best_metric)
         self._config = task.step.config
         self._best = Best(task.options.train_dir)
-        self._has_compared = False
+        self._until, self._has_compared = until, False
 
     def hook(self) -> learning.Hook:
         return learning.Hook(
@@ -171,7 +173,9 @@ class Validation:
             own["shared"] = scored_split.seen(self._images().trained, source, self._options)
         source = scored_split.for_validation(source, config.exchange_arrays(own)[0]["shared"])
         coverage.check_validation(self._task, source)
-        return splits.as_read(source, self._options, again=True)
+        source = splits.as_read(source, self._options)
+        is_repeated = self._options.max_number_of_steps != 0
+        return splits.cached(source, self._options, self._until) if is_repeated else source
 
     def _on_the_chief(self) -> Scorer:
         config = self._config

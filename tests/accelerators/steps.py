@@ -50,10 +50,3 @@ def functions(task, jit_compile=False):
     """Returns the step of training and that of evaluation, each a function of a batch."""
     found = {"train": lambda batch: task.step(batch), "evaluate": lambda batch: task.measure(batch)}
     return {k: tf.function(f, autograph=False, jit_compile=jit_compile) for k, f in found.items()}
-
-
-def operations(graph):
-    """Yields the ops of a graph, and of all the functions that it calls."""
-    yield from graph.get_operations()
-    for function in graph._functions.values():
-        yield from function.graph.get_operations()

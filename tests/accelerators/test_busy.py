@@ -1,6 +1,7 @@
 """What keeps a device busy, and what it computes in. Two logical CPUs stand for two GPUs."""
 
 import math
+import types
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from slimtrain import evaluation, learning, optimizers, tasks
 from slimtrain.export import comparison
+from slimtrain.learning import reporter
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.tasks.class_task import ClassTask
 from slimtrain.tasks.classification.classifier import Classifier
@@ -137,3 +139,28 @@ def test_a_tpu_gets_each_size_of_image_as_a_program_that_xla_compiles(tmp_path, 
     assert traced == [(1, 9, 9, 3)] * 2 + [(1, 9, 17, 3)] * 2
     for batch, result in zip(batches, results, strict=True):
         np.testing.assert_allclose(result, task.outputs(batch)["probabilities"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("fetching", "stepping", "reading", "lines"), [(2, 2, 0, 1), (1, 9, 0, 0), (6, 1, 3, 0)]
+)
+def test_the_log_says_once_that_the_input_holds_the_step_back(
+    fetching, stepping, reading, lines, monkeypatch, capfd
+):
+    """In the last case a GPU is still at work while the host fetches."""
+    clock, step = [0.0], counter()
+
+    def taking(seconds, result):
+        clock[0] += seconds
+        return result
+
+    class Loss:
+        def __float__(self):
+            return taking(reading, 1.0)
+
+    monkeypatch.setattr(reporter, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+    run = step.run
+    monkeypatch.setattr(step, "run", lambda groups: taking(stepping, run(groups) and Loss()))
+    learning.train(step, (taking(fetching, 1.0) for _ in range(30)), None)
+    said = capfd.readouterr().err
+    assert said.count("The input holds the step back") == said.count("waited for 50%") == lines

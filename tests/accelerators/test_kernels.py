@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import kernels, op_def_registry
 
+from slimtrain import internals
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.tasks.replicas import Replicas
 from tests.accelerators import pretend, steps
@@ -67,7 +68,7 @@ def test_every_op_has_a_gpu_kernel_and_an_xla_kernel(case, data):
     faults = {
         (kind, op.type, fault)
         for kind, graph in graphs.items()
-        for op in steps.operations(graph)
+        for op in internals.operations(graph)
         for fault in faults_of(op)
     }
     assert not faults, sorted(faults)
@@ -84,7 +85,7 @@ def test_a_step_traces_on_the_strategy_of_a_tpu_with_every_shape_known(case, dat
         task, batch = steps.task_and_batch(name, data, **flags)
         with steps.plain_ops():
             step = tf.function(lambda batch: task.step.run([[batch, batch]] * 2), autograph=False)
-            ops = list(steps.operations(step.get_concrete_function(batch).graph))
+            ops = list(internals.operations(step.get_concrete_function(batch).graph))
     assert {"TPUReplicateMetadata", "CrossReplicaSum"} <= {op.type for op in ops}
     convolutions = [op for op in ops if "Conv" in op.type]
     assert convolutions

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from slimtrain import checkpoints, tasks, train_image_classifier
 from slimtrain.launch import loopback_cluster
 from tests.clusters.processes import trainer
@@ -21,6 +23,29 @@ def test_two_workers_match_the_originals_runs_and_two_clones(processes, tmp_path
         for task in processes.cluster([*script, *(f"{k}={v}" for k, v in changes.items())]):
             task.finish()
         trajectories.assert_matches(name, 0, tmp_path / name)
+
+
+def test_compiled_workers_match_the_originals_run(processes, tmp_path):
+    trajectories.prepare("sync_replicas", 0, tmp_path)
+    script = ["-m", "tests.learning.trajectories", "sync_replicas", str(tmp_path), "jit_compile=1"]
+    for task in processes.cluster(script):
+        assert "the train step" not in task.finish()
+    trajectories.assert_matches("sync_replicas", 0, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("net", ["tiny", "in_python"])
+def test_workers_learn_the_same_whether_xla_takes_their_step_or_not(
+    net, processes, flags, tmp_path
+):
+    flags |= {"max_number_of_steps": 4, "model_name": net, "model_options": ""}
+    flags |= {"import_module": "tests.accelerators.in_python", "preprocessing_name": "inception"}
+    for jit_compile in (False, True):
+        more = {"jit_compile": jit_compile, "train_dir": tmp_path / str(jit_compile)}
+        command = ["-m", "slimtrain.train_image_classifier", *words(flags | more)]
+        outputs = [task.finish() for task in processes.cluster(command)]
+    assert [output.count("runs uncompiled") for output in outputs] == [net == "in_python"] * 2
+    assert_same_tensors(saved(tmp_path / "True"), saved(tmp_path / "False"), 1e-5)
 
 
 def test_a_job_survives_a_signal_and_a_kill_bit_for_bit(processes, flags, tmp_path):

@@ -4,7 +4,7 @@ import atexit
 
 import tensorflow as tf
 
-from slimtrain import evaluation, learning
+from slimtrain import evaluation, internals, learning
 from tests import tiny  # noqa: F401
 from tests.accelerators import pretend, steps  # noqa: F401
 
@@ -15,7 +15,7 @@ run, iterate = learning.TrainStep.run, evaluation.Pass.__iter__
 def running(step, groups, *more):
     if not hints:
         graph = tf.function(run).get_concrete_function(step, groups).graph
-        reductions = (op for op in steps.operations(graph) if op.type == "CollectiveReduceV2")
+        reductions = (op for op in internals.operations(graph) if op.type == "CollectiveReduceV2")
         hints.update(op.get_attr("communication_hint") for op in reductions)
     return run(step, groups, *more)
 

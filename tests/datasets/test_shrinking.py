@@ -50,16 +50,6 @@ def test_grey_images_keep_their_one_channel(tmp_path):
         views.shrunk(source, 0)
 
 
-def test_no_more_is_kept_than_fits(tmp_path):
-    paths = [save(tmp_path / f"{i}.jpg", 80, 80) for i in range(3)]
-    source = views.shrunk(datasets.open_files(paths), 10, cache_bytes=2 * 10 * 10 * 3)
-    for index, path in enumerate(paths):
-        source.read_slowly(index)
-        path.unlink()
-    assert len(read(source)) == 2
-    assert list(source.unreadable) == [2]
-
-
 @pytest.fixture(scope="module")
 def large_photos(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("large"), np.random.RandomState(0)

@@ -120,19 +120,23 @@ def test_a_keras_optimizer_steps_as_in_keras_and_resumes(clones, tmp_path):
         (optimizers.Ftrl, "FtrlOptimizer", {"l2_shrinkage_regularization_strength": 0.1}),
     ],
 )
-def test_sparse_gradients_update_as_in_tensorflow_1(ours, theirs, arguments):
+@pytest.mark.parametrize("jit_compile", [False, True], ids=["plain", "xla"])
+def test_sparse_gradients_update_as_in_tensorflow_1(ours, theirs, arguments, jit_compile):
     table, twin = (tf.Variable(np.arange(10, dtype="f").reshape(5, 2)) for _ in range(2))
 
     def loss(variable, rows):
         return tf.reduce_sum(tf.gather(variable, rows) ** 2)
 
     update = learning.Update(ours(0.1, **arguments))
-    step = learning.create_train_step({"table": table}, lambda rows: loss(table, rows), update)
+    step = learning.create_train_step(
+        {"table": table}, lambda rows: loss(table, rows), update, jit_compile=jit_compile
+    )
     optimizer = getattr(tf.compat.v1.train, theirs)(0.1, **arguments)
     for rows in np.array([[0, 1, 1], [3, 3, 0], [1, 2, 2]]):
         step(rows)
         optimizer.minimize(lambda rows=rows: loss(twin, rows), var_list=[twin])
     np.testing.assert_allclose(table.numpy(), twin.numpy(), atol=1e-5)
+    assert step.compiler.mode.xla == jit_compile
 
 
 def dropout_masks(seed, first_step, kind, jit_compile):

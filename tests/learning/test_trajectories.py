@@ -11,11 +11,12 @@ from tests.support import logged, reference
 RUNS = sorted(path.parent.name for path in trajectories.FOLDER.glob("*/run.json"))
 
 
-@pytest.mark.parametrize("first_step", [0, 4])
+@pytest.mark.parametrize(("first_step", "jit_compile"), [(0, False), (4, False), (0, True)])
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_matches_the_original(name, first_step, tmp_path):
+def test_a_run_matches_the_original(name, first_step, jit_compile, tmp_path, capfd):
     trajectories.prepare(name, first_step, tmp_path)
-    last_loss = trajectories.replay(name, first_step, tmp_path)
+    last_loss = trajectories.replay(name, first_step, tmp_path, jit_compile=jit_compile)
+    assert "uncompiled" not in capfd.readouterr().err
     trajectories.assert_matches(name, first_step, tmp_path)
     assert last_loss == logged(tmp_path)[-1]["total_loss"]
 
@@ -25,8 +26,7 @@ def test_a_run_matches_the_original(name, first_step, tmp_path):
     [
         ("two_clones_ema", {"steps_per_execution": 3}),
         ("two_adams", {"steps_per_execution": 5}),
-        ("ema", {"jit_compile": True}),
-        ("two_clones", {"jit_compile": True}),
+        ("two_clones_ema", {"steps_per_execution": 3, "jit_compile": True}),
     ],
 )
 def test_ways_of_executing_give_the_same_weights(name, changes, tmp_path):

@@ -76,7 +76,9 @@ def test_the_smallest_and_plainest_images_pass_through_everything(shape):
 def mixed(count, **alphas):
     """Image `i` has the value `i` throughout, and the class `i`."""
     images = tf.ones((3, 20, 30, 1)) * tf.range(3.0)[:, None, None, None]
-    results = over_seeds(lambda seed: mixup.mix(images, tf.eye(3), seed, **alphas), count)
+    results = over_seeds(
+        lambda seed: mixup.mix(images, tf.eye(3), mixup.draw(seed, **alphas)), count
+    )
     return map(np.array, zip(*results, strict=True))
 
 

@@ -136,7 +136,7 @@ def test_a_run_that_diverges_keeps_its_last_checkpoint(tiny_run, tmp_path, capfd
         ({"master": "grpc://localhost:1"}, "--worker_hosts"),
         ({"worker_replicas": 2}, "TF_CONFIG"),
         ({"num_ps_tasks": 1}, "needs a cluster"),
-        ({"sync_batch_norm": True, "jit_compile": True}, "Leave one of them out"),
+        ({"sync_batch_norm": True, "gradient_accumulation_steps": 2}, "Leave one of them out"),
         ({"import_module": "no_such_module"}, "PYTHONPATH"),
     ],
 )

@@ -90,10 +90,10 @@ def _inception_attention(backbone: keras.Model, num_parts: int) -> layers.Tensor
 def _check_replicas(options: Flags) -> None:
     replicas = tf.distribute.get_strategy().num_replicas_in_sync
     in_turns = (options.replicas_to_aggregate or 1) * options.num_clones > replicas
-    is_wrapped = options.jit_compile or options.gradient_accumulation_steps > 1 or in_turns
+    is_wrapped = options.gradient_accumulation_steps > 1 or in_turns
     if replicas > 1 and is_wrapped:
         raise UserError(
-            "the replicas share the centres' moves during the forward pass, which --jit_compile, "
+            "the replicas share the centres' moves during the forward pass, which "
             "--gradient_accumulation_steps and a --replicas_to_aggregate above the number of "
             "workers do not allow. Leave those out, or train on one device."
         )

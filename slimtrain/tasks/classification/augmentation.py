@@ -8,7 +8,7 @@ from slimtrain import datasets
 from slimtrain.errors import UserError
 from slimtrain.flags.classification import Augmentation
 from slimtrain.nets.registry import is_of_a_hub
-from slimtrain.preprocessing import gentle, mixup, ops, vgg
+from slimtrain.preprocessing import gentle, mixup, ops, stages, vgg
 from slimtrain.preprocessing.rand_augment import rand_augment
 
 if TYPE_CHECKING:
@@ -16,16 +16,26 @@ if TYPE_CHECKING:
 
 # These families crop or pad an image to the net's size, and never resize it.
 AT_THEIR_OWN_SCALE = ("cifarnet", "lenet")
+# The keys under which the host sends what it has drawn for an image, and for the mixing.
+_DRAWS, _MIXING = "draws", "mixing"
 
 
-def of_example(task: "BackboneTask") -> datasets.Transform:
+def of_example(task: "BackboneTask", in_stages: bool = False) -> datasets.Transform:
+    """With `in_stages`, the family's last steps are left to `on_device`."""
     options, family = task.options, task.family
     kind, magnitude = options.augmentation, options.randaugment_magnitude
     arguments = _without_margin(family, max(task.sides)) if kind == "crop_and_flip" else {}
 
     def prepare(example: datasets.Example, seed: tf.Tensor) -> datasets.Example:
-        image = task.prepare(example["image"], kind == "slim", seed, **arguments)
-        return example | {"image": image}
+        image, is_random = example["image"], kind == "slim"
+        if not in_stages:
+            return example | {"image": task.prepare(image, is_random, seed, **arguments)}
+        assert task.stages
+        image = tf.image.grayscale_to_rgb(image) if image.shape[-1] == 1 else image
+        pixels, draws = task.stages.on_host(image, *task.sides, is_random, seed=seed, **arguments)
+        config = task.step.config
+        pixels = stages.rounded(pixels) if config.gpus or config.is_tpu else pixels
+        return example | {"image": pixels, _DRAWS: draws}
 
     if kind == "slim" and not magnitude:
         return prepare
@@ -59,9 +69,27 @@ def of_batch(options: Augmentation, num_classes: int, batch_size: int) -> datase
         raise UserError("mixup and CutMix pair the images of a batch. Raise --batch_size above 1.")
 
     def transform(batch: datasets.Example, seed: tf.Tensor) -> datasets.Example:
-        labels = batch["label"]
-        targets = tf.one_hot(labels, num_classes) if labels.dtype.is_integer else labels
-        images, targets = mixup.mix(batch["image"], targets, seed, **alphas)
-        return batch | {"image": images, "label": targets}
+        drawn = mixup.draw(seed, **alphas)
+        if _DRAWS in batch:
+            return batch | {_MIXING: tf.tile(drawn[None], [batch_size, 1])}
+        return _mixed(batch, drawn, num_classes)
 
     return transform
+
+
+@tf.autograph.experimental.do_not_convert
+def on_device(task: "BackboneTask", batch: datasets.Example) -> datasets.Example:
+    """Completes a batch that was prepared in stages."""
+    if _DRAWS not in batch:
+        return batch
+    assert task.stages
+    images = task.stages.on_device(tf.cast(batch["image"], tf.float32), batch[_DRAWS])
+    whole = {k: x for k, x in batch.items() if k not in (_DRAWS, _MIXING)} | {"image": images}
+    return _mixed(whole, batch[_MIXING][0], task.targets.count) if _MIXING in batch else whole
+
+
+def _mixed(batch: datasets.Example, drawn: tf.Tensor, num_classes: int) -> datasets.Example:
+    labels = batch["label"]
+    targets = tf.one_hot(labels, num_classes) if labels.dtype.is_integer else labels
+    images, targets = mixup.mix(batch["image"], targets, drawn)
+    return batch | {"image": images, "label": targets}

@@ -20,6 +20,7 @@ from slimtrain.flags.export import Export
 from slimtrain.learning.gradients import WATCHED
 from slimtrain.model_deploy import InputContext
 from slimtrain.nets.registry import brought_weights, is_of_a_hub
+from slimtrain.preprocessing.stages import Stages
 from slimtrain.tasks import old_code
 from slimtrain.tasks.answers import Values
 from slimtrain.tasks.classification import (
@@ -209,6 +210,7 @@ class BackboneTask(Task[ClassifierTraining]):
         return recognition.of_misfit(misfit)
 
     def loss(self, batch: datasets.Example) -> Tensors:
+        batch = augmentation.on_device(self, batch)
         if self._head and "cut" in batch:
             logits, end_points = self._head.top(batch["cut"], training=True), {}
         else:
@@ -231,7 +233,18 @@ class BackboneTask(Task[ClassifierTraining]):
             return self._features.training_input(**arguments)
         mix = augmentation.of_batch(self.options, self.targets.count, arguments["batch_size"])
         arguments |= {"num_readers": self.options.num_readers, "batch_transform": mix}
+        # The parts of an accumulated batch would each be mixed by themselves.
+        if self.stages and not (mix and self.step.parts > 1):
+            arguments["transform"] = augmentation.of_example(self, in_stages=True)
         return super().training_input(self.as_learned(source), **arguments)
+
+    @functools.cached_property
+    def stages(self) -> Stages | None:
+        """The preprocessing in two stages, if the second is to be a part of the train step."""
+        options, config = self.options, self.step.config
+        is_wanted = config.gpus or config.is_tpu or options.jit_compile
+        is_possible = options.channels == 3 and not options.is_video_model
+        return Stages.of(self.family) if is_wanted and is_possible else None
 
     def as_learned(self, source: datasets.Source) -> datasets.Source:
         """Returns the examples with the labels that `loss_of` takes."""

@@ -100,6 +100,7 @@ class Features:
             task.transform(is_training=False),
             batch_size=task.options.batch_size,
             num_threads=task.options.num_preprocessing_threads,
+            jit_compile=task.options.jit_compile,
         ).gathered()
         return Rows(source.subset(found["index"]), found["cut"].astype(np.float32))
 

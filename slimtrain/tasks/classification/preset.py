@@ -17,6 +17,7 @@ from slimtrain.flags import Draft, Layer
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.layers.scope import join
+from slimtrain.model_deploy import nvidia
 from slimtrain.tasks import presets, splits, warm_start
 from slimtrain.tasks.classification.augmentation import AT_THEIR_OWN_SCALE
 from slimtrain.tasks.run_file import RunFile
@@ -53,6 +54,8 @@ LEAST_SHARE_OF_EPOCHS, FEWEST_FOR_A_CLASS = 1 / 3, 10
 FIRST_LAYERS_RATE = 0.3
 # From this ratio of the largest class to the smallest on, accuracy would mislead.
 UNEQUAL = 3
+# On a GPU, the largest of these that takes at most this share of its memory and leaves these steps.
+LARGE_BATCHES, SHARE_OF_MEMORY, ENOUGH_STEPS = (64, 128), 0.5, 500
 
 
 def offer_net(draft: Draft[ClassifierTraining]) -> None:
@@ -86,6 +89,7 @@ def offer(draft: Draft[ClassifierTraining], setting: Setting, task: "BackboneTas
         choose(_balance(source))
     choose(_basics(draft, setting, source, task, work))
     count = draft.options.num_examples or source.num_examples
+    choose(_for_gpus(draft.options, setting, task, count))
     steps = setting.replicas.step_limit(draft.options, count) or 0
     # A limit of 0 that the user set may yet be raised.
     if steps or draft.options.optimizer != _NO_STEPS:
@@ -168,6 +172,23 @@ def _basics(
         "num_epochs": max(epochs, 1),
         "augmentation": "crop_and_flip" if are_photos else "shift",
     }
+
+
+def _for_gpus(
+    options: ClassifierTraining, setting: Setting, task: "BackboneTask", count: int
+) -> dict[str, Any]:
+    """Takes bfloat16, and a batch that keeps a GPU busy and leaves the run enough steps."""
+    replicas, config = setting.replicas, setting.replicas.config
+    if not (config.gpus and replicas.step_limit(options, count)):
+        return {}
+    # Workers may have other GPUs, and must agree.
+    memory = min(config.exchange(min(map(nvidia.memory_bytes, config.gpus))))
+    fitting = SHARE_OF_MEMORY * memory / max(cost.training_bytes(task.model), 1)
+    # A run whose length is in steps has no epochs, and a larger batch would only prolong it.
+    images = (options.num_epochs or 0) * count * options.batch_size / replicas.global_batch(options)
+    sizes = [size for size in LARGE_BATCHES if size <= min(fitting, images / ENOUGH_STEPS)]
+    values: dict[str, Any] = {"batch_size": max(sizes)} if sizes else {}
+    return values | presets.precision(config, options)
 
 
 def _foretell(

@@ -47,6 +47,7 @@ def offer(draft: Draft[SegmentationTraining], setting: Setting, kind: type["Segm
     draft.offer(Layer.PRESET, {"train_batch_size": each * clones} | _held_back(draft, setting))
     kind.split_batch(draft, setting)
     source = setting.source(draft.options)
+    draft.offer(Layer.PRESET, presets.precision(setting.replicas.config, draft.options))
     draft.offer(Layer.PRESET, _images(draft, setting, source))
     task = kind(draft.options, kind.target_kind.of(source), setting.weights, is_training=False)
     draft.offer(Layer.PRESET, _restoring(task, setting.weights))

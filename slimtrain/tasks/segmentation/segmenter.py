@@ -316,6 +316,7 @@ class Segmenter(Task[SegmentationTraining]):
             self.options.crop_size,
             batch_size=size,
             config=config,
+            jit_compile=bool(self.options.jit_compile),
         )
 
 

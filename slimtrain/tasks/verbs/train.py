@@ -70,7 +70,7 @@ def train(kind: Kind, command: Command) -> Trained:
         outputs.make_private(draft.options.train_dir, draft.options.spelling("train_dir"))
     if draft.options.folds and not draft.options.fold:
         return _cross_validate(kind, command, draft.options)
-    with claimed(draft.options) as replicas:
+    with claimed(draft.options) as replicas, contextlib.ExitStack() as caches:
         task, dataset = resolve.for_training(kind, draft, replicas)
         options, config = task.options, replicas.config
         source = splits.for_training(dataset, options, task.weights)
@@ -81,7 +81,10 @@ def train(kind: Kind, command: Command) -> Trained:
         examples = options.schedule_examples or options.num_examples or source.num_examples
         memory.check(task, options.batch_size, is_built=False)
         create_step(task, replicas, examples)
-        task.source = read = splits.as_read(source, options, again=True)
+        read = splits.as_read(source, options)
+        if _reads_again(options, replicas, source):
+            read = splits.cached(read, options, caches)
+        task.source = read
         memory.check(task, options.batch_size)
         validated = None
         if options.eval_every_n_steps:
@@ -92,7 +95,7 @@ def train(kind: Kind, command: Command) -> Trained:
             read.explaining_errors(),
             ImageRecorder(task, dataset, source, validated) as recorder,
         ):
-            total_loss = _fit(task, replicas, recorder)
+            total_loss = _fit(task, replicas, recorder, caches)
         if read.unreadable:
             log.warning("skipped %s.", errors.counted(len(read.unreadable), "unreadable image"))
         best = Best(options.train_dir)
@@ -100,6 +103,13 @@ def train(kind: Kind, command: Command) -> Trained:
         last = checkpoints.latest_checkpoint(options.train_dir, resumable=True)
     folder = best.directory if scores else None
     return Trained(last, total_loss, folder, scores, options, dataset, config.is_chief)
+
+
+def _reads_again(options: Training, replicas: Replicas, source: datasets.Source) -> bool:
+    """Whether this process reads an image twice. Asynchronous workers read for themselves."""
+    steps = options.max_number_of_steps
+    is_long = steps is None or steps * replicas.global_batch(options) > source.num_examples
+    return is_long and not replicas.config.coordinator
 
 
 def _cross_validate(kind: Kind, command: Command, options: Training) -> Trained:
@@ -169,6 +179,7 @@ def create_step(task: Task[Any], replicas: Replicas, epoch_size: int) -> learnin
         gradient_accumulation_steps=replicas.parts(options),
         sync_batch_norm=options.sync_batch_norm,
         jit_compile=options.jit_compile,
+        deterministic=options.deterministic,
     )
     return task.step
 
@@ -184,7 +195,9 @@ def precision(name: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def _fit(task: Task[Any], replicas: Replicas, recorder: ImageRecorder) -> float | None:
+def _fit(
+    task: Task[Any], replicas: Replicas, recorder: ImageRecorder, caches: contextlib.ExitStack
+) -> float | None:
     options, config, weights, source = task.options, replicas.config, task.weights, task.source
     resumed = weights.checkpoint if weights and weights.is_resumed else None
     if resumed:
@@ -202,7 +215,7 @@ def _fit(task: Task[Any], replicas: Replicas, recorder: ImageRecorder) -> float 
         return None
     hooks = [recorder.hook()]
     if recorder.validation:
-        validation = Validation(task, recorder.validation, record, recorder.images)
+        validation = Validation(task, recorder.validation, record, recorder.images, caches)
         hooks.append(validation.hook())
         if recorder.is_quick:
             validation.scorer  # noqa: B018  (so that a split of copies is refused at the start)

@@ -1,7 +1,7 @@
 """Holds a small net on each device, and across them, to the same net on the CPU."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import checkpoints, errors, layers, learning, losses, optimizers
+from slimtrain.acceleration import program
 from slimtrain.layers.stochastic import Dropout
 from slimtrain.learning import gradients
 from slimtrain.model_deploy import DeploymentConfig, devices
@@ -21,7 +22,7 @@ LIMIT = 1e-4
 _BATCH, _SIDE, _CLASSES = 8, 16, 5
 
 
-def with_the_cpu(config: DeploymentConfig, jit_compile: bool) -> Iterator[Finding]:
+def with_the_cpu(config: DeploymentConfig, jit_compile: bool | None) -> Iterator[Finding]:
     """Yields a finding for each clone's own passes, for the steps of all, and for their dropout."""
     random = np.random.default_rng(0)
     batches = [[_batch(random) for _ in range(config.total_clones)] for _ in range(STEPS)]
@@ -32,11 +33,11 @@ def with_the_cpu(config: DeploymentConfig, jit_compile: bool) -> Iterator[Findin
     tested = _step(config, 1, jit_compile)
     for name, variable in plain.model_variables.items():
         tested.model_variables[name].assign(variable.numpy())
-    with devices.tensor_float_32(False):
-        yield from _each_by_itself(plain, tested, own, jit_compile)
+    with devices.full_float32():
+        yield from _each_by_itself(plain, tested, own)
         yield _all_together(plain, tested, batches, own)
     if config.total_clones > 1:
-        yield _dropout(config, jit_compile)
+        yield _dropout(tested)
 
 
 def _batch(random: np.random.Generator) -> dict[str, tf.Tensor]:
@@ -46,7 +47,7 @@ def _batch(random: np.random.Generator) -> dict[str, tf.Tensor]:
         return {"image": tf.constant(images), "label": labels}
 
 
-def _step(config: DeploymentConfig, parts: int, jit_compile: bool) -> learning.TrainStep:
+def _step(config: DeploymentConfig, parts: int, jit_compile: bool | None) -> learning.TrainStep:
     keras.utils.set_random_seed(0)
     with config.scope():
         s = layers.Scope("small")
@@ -73,7 +74,7 @@ def _loss(model: keras.Model, batch: dict[str, tf.Tensor]) -> tf.Tensor:
 
 
 def _each_by_itself(
-    plain: learning.TrainStep, tested: learning.TrainStep, own: Sequence[Any], jit_compile: bool
+    plain: learning.TrainStep, tested: learning.TrainStep, own: Sequence[Any]
 ) -> Iterator[Finding]:
     def pass_of(step: learning.TrainStep) -> gradients.Pass:
         terms = functools.partial(gradients.losses_of, (), functools.partial(_loss, step.model))
@@ -83,8 +84,7 @@ def _each_by_itself(
 
     with tf.device("CPU:0"):
         expected = [list(map(pass_of(plain), group)) for group in own]
-    run = gradients.compiled(pass_of(tested), jit_compile=True) if jit_compile else pass_of(tested)
-    found = list(map(gradients.compiled(functools.partial(tested.config.on_clones, run)), own))
+    found = list(map(_as_the_step_runs(pass_of(tested), tested), own))
     for clone, device in enumerate(tested.config.clone_devices or ["CPU:0"]):
         gap = _gap([row[clone][1] for row in found], [row[clone][1] for row in expected])
         text = f"The gradients of {STEPS} batches are off the CPU's by {gap:.1g}."
@@ -117,7 +117,8 @@ def _all_together(
     return Finding("Training", text, gap <= LIMIT)
 
 
-def _dropout(config: DeploymentConfig, jit_compile: bool) -> Finding:
+def _dropout(tested: learning.TrainStep) -> Finding:
+    config = tested.config
     with config.scope():
         dropout = Dropout("dropout")
 
@@ -125,12 +126,17 @@ def _dropout(config: DeploymentConfig, jit_compile: bool) -> Finding:
         dropout.start_step(0, 0)
         return dropout(ones, training=True)
 
-    draw = gradients.compiled(mask, jit_compile=True) if jit_compile else mask
-    on_clones = gradients.compiled(functools.partial(config.on_clones, draw))
+    on_clones = _as_the_step_runs(mask, tested)
     own = [str(mask.numpy().tolist()) for mask in on_clones([tf.ones(64)] * config.num_clones)]
     count = len({mask for masks in config.exchange(own) for mask in masks})
     text = f"{config.total_clones} devices draw {errors.counted(count, 'different mask')}."
     return Finding("Dropout", text, count == config.total_clones)
+
+
+def _as_the_step_runs(function: Callable[[Any], Any], step: learning.TrainStep) -> Any:
+    """Returns a function from a batch for each clone to the result of each."""
+    run, on_clones = program(function), step.config.on_clones
+    return step.compiler.function(lambda mode, xs: on_clones(functools.partial(run, mode), xs))
 
 
 def _gap(found: Any, expected: Any) -> float:

@@ -11,9 +11,11 @@ import tensorflow as tf
 from PIL import Image
 
 from slimtrain import datasets, learning, nets, optimizers, preprocessing
+from slimtrain.acceleration import Mode
 from slimtrain.flags.doctor import Doctor
 from slimtrain.learning.stepper import Stepper, stepper_for
 from slimtrain.model_deploy import DeploymentConfig, InputContext
+from slimtrain.preprocessing.stages import Stages, rounded
 from slimtrain.tasks.classification.classifier import loss_fn
 from slimtrain.tasks.verbs.train import precision
 from slimtrain.tools.doctor.finding import Finding
@@ -27,18 +29,20 @@ def of_step_and_input(options: Doctor, config: DeploymentConfig) -> Iterator[Fin
     """Both are in images a second for this worker."""
     backbone = nets.spec(options.model_name)
     side = options.image_size or backbone.image_size
-    taken = _images_taken(options, config, (side, side, backbone.channels))
-    what = f"{backbone.name} at {side} pixels in {options.precision}"
+    taken, mode = _images_taken(options, config, (side, side, backbone.channels))
+    what = f"{backbone.name} at {side} pixels in {options.precision}{', compiled' * mode.xla}"
     seconds = options.batch_size * config.num_clones / taken
     yield Finding("Step", f"{taken:,.1f} images/s, {seconds:.3f} s a step: {what}.")
     with _source(options.dataset_dir) as source, source.explaining_errors():
-        given = _images_given(options, source, side)
+        given = _images_given(options, config, source, side)
     verdict = "keeps up with the step" if given > taken else "would hold the step back"
     origin = source.description if options.dataset_dir else "made-up photos"
     yield Finding("Input", f"{given:,.1f} images/s from {origin}, which {verdict}.")
 
 
-def _images_taken(options: Doctor, config: DeploymentConfig, shape: tuple[int, ...]) -> float:
+def _images_taken(
+    options: Doctor, config: DeploymentConfig, shape: tuple[int, ...]
+) -> tuple[float, Mode]:
     with config.scope(), precision(options.precision):
         model = nets.build(options.model_name, _CLASSES, input_shape=shape, weight_decay=4e-5)
     update = learning.Update(optimizers.Momentum(1e-4, 0.9))
@@ -52,7 +56,7 @@ def _images_taken(options: Doctor, config: DeploymentConfig, shape: tuple[int, .
     # The first step traces, and chooses its kernels.
     _seconds_for(1, stepper)
     count = config.exchange(max(int(options.timing_secs / _seconds_for(1, stepper)), 1))[0]
-    return count * size * config.num_clones / _seconds_for(count, stepper)
+    return count * size * config.num_clones / _seconds_for(count, stepper), step.compiler.mode
 
 
 def _seconds_for(steps: int, stepper: Stepper) -> float:
@@ -64,13 +68,18 @@ def _seconds_for(steps: int, stepper: Stepper) -> float:
     return time.perf_counter() - began
 
 
-def _images_given(options: Doctor, source: datasets.Source, side: int) -> float:
+def _images_given(
+    options: Doctor, config: DeploymentConfig, source: datasets.Source, side: int
+) -> float:
     prepare = preprocessing.get_preprocessing(options.model_name, is_training=True)
+    staged = (config.gpus or config.is_tpu) and Stages.of(preprocessing.family(options.model_name))
 
     def transform(example: datasets.Example, seed: tf.Tensor) -> datasets.Example:
         image = example["image"]
         if image.shape[-1] == 1:
             image = tf.image.grayscale_to_rgb(image)
+        if staged:
+            return {"image": rounded(staged.on_host(image, side, side, True, seed=seed)[0])}
         return {"image": prepare(image, side, side, seed=seed)}
 
     data = datasets.training_input(source, transform, batch_size=options.batch_size, seed=0)

@@ -1,0 +1,53 @@
+"""A family's preprocessing in two stages, so that an accelerator is sent small integers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from slimtrain import nets
+from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.preprocessing import densenet, hub, inception, vgg
+
+
+class Stages(NamedTuple):
+    """In turn they give what the family's `preprocess_image` gives for a colour image.
+
+    Attributes:
+        on_host: Takes the arguments of that, and crops and resizes. Returns pixels from 0 to 255,
+            and a vector of what was drawn for the rest.
+        on_device: Takes a batch of each, and does the rest.
+    """
+
+    on_host: Callable[..., tuple[tf.Tensor, tf.Tensor]]
+    on_device: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+    @staticmethod
+    def of(family: str) -> "Stages | None":
+        """Returns None for the families of small images, and for a user's own."""
+        if not is_of_a_hub(family):
+            return _STAGES.get(family)
+        net: Any = nets.spec(family)
+        steps = (functools.partial(f, net.description) for f in (hub.cropped, hub.normalized))
+        return _drawing_nothing(*steps)
+
+
+def rounded(pixels: tf.Tensor) -> tf.Tensor:
+    return tf.cast(pixels + 0.5, tf.uint8)
+
+
+def _drawing_nothing(
+    crop: Callable[..., tf.Tensor], normalize: Callable[[tf.Tensor], tf.Tensor]
+) -> Stages:
+    return Stages(
+        lambda *arguments, **options: (crop(*arguments, **options), tf.zeros(1)),
+        lambda pixels, _: normalize(pixels),
+    )
+
+
+_STAGES = {
+    "densenet": _drawing_nothing(vgg.cropped, lambda x: vgg.centred(x) * densenet.SCALE),
+    "inception": Stages(inception.on_host, inception.on_device),
+    "vgg": _drawing_nothing(vgg.cropped, vgg.centred),
+}
