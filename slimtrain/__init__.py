@@ -14,10 +14,6 @@ __version__ = "0.3.0"
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-# Through this folder in memory, `acceleration.program_cache` gets and gives XLA's programs.
-XLA_FOLDER = "ram://xla"
-if "--tf_xla_persistent_cache_directory" not in (_xla := os.environ.get("TF_XLA_FLAGS", "")):
-    os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory={XLA_FOLDER} {_xla}"
 
 # In a checkout, flags/, nets/, datasets/ and preprocessing/ lie beside this folder, not in it.
 _ROOT = Path(__file__).resolve().parent.parent

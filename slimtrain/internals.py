@@ -7,6 +7,7 @@ import collections
 import contextlib
 import importlib
 import itertools
+import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
@@ -21,12 +22,15 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto as TensorProto
 from tensorflow.core.framework.variable_pb2 import VariableDef as VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef as MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel as SavedModel
+from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.distribute.coordinator import coordinator_context
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import config, op_def_library, op_def_registry, ops
 from tensorflow.python.ops import control_flow_util_v2
 from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState as CheckpointState
 
+# Through this folder in memory, `acceleration.program_cache` gets and gives XLA's programs.
+XLA_FOLDER = "ram://xla"
 _traces: collections.Counter[str] = collections.Counter()
 
 
@@ -213,3 +217,17 @@ def repeatable_names(what: str) -> Iterator[int]:
         yield first
     finally:
         ops.uid = usual
+
+
+def name_xla_folder() -> None:
+    """Has TensorFlow keep XLA's programs in `XLA_FOLDER`, unless it has read its flags already.
+
+    It does so once, as it first lists devices. The flag does not stay in the environment, where it
+    would end any older TensorFlow that this process starts. A folder of the user's own wins.
+    """
+    own = os.environ.get("TF_XLA_FLAGS", "")
+    os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory={XLA_FOLDER} {own}"
+    pywrap_tf_session.TF_GetXlaConstantFoldingDisabled()
+    os.environ["TF_XLA_FLAGS"] = own
+    if not own:
+        del os.environ["TF_XLA_FLAGS"]

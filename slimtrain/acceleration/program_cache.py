@@ -1,8 +1,8 @@
 """Keeps XLA's compiled programs, with their tuning, from one process to the next.
 
 TensorFlow saves and loads them in one folder, and compares each with the computation at hand. It
-notices neither damage nor another machine. So that folder lies in memory (`import slimtrain` names
-it), and is filled from an archive that has checksums, and whose name holds all else that counts.
+notices neither damage nor another machine. So that folder lies in memory (`DeploymentConfig`
+names it), and is filled from an archive with checksums, whose name holds all else that counts.
 """
 
 import contextlib
@@ -15,8 +15,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-import slimtrain
-from slimtrain import files
+from slimtrain import files, internals
 from slimtrain.errors import UserError
 from slimtrain.model_deploy import devices, nvidia
 
@@ -32,7 +31,7 @@ def kept(key: object, gpus: devices.Gpus) -> Iterator[None]:
     _take_from_tensorflow()
     stored = _load(path)
     for name, data in stored.items():
-        files.write(f"{slimtrain.XLA_FOLDER}/{name}", data)
+        files.write(f"{internals.XLA_FOLDER}/{name}", data)
     try:
         yield
     except tf.errors.OpError:
@@ -65,7 +64,7 @@ def _processor() -> object:
 
 def _take_from_tensorflow() -> dict[str, bytes]:
     programs = {}
-    for path in tf.io.gfile.glob(f"{slimtrain.XLA_FOLDER}/*"):
+    for path in tf.io.gfile.glob(f"{internals.XLA_FOLDER}/*"):
         programs[os.path.basename(path)] = files.read_bytes(path)
         tf.io.gfile.remove(path)
     return programs

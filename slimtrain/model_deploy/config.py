@@ -74,6 +74,7 @@ class DeploymentConfig:
     ) -> None:
         if min(num_clones, num_replicas) < 1 or min(replica_id, num_ps_tasks) < 0:
             raise UserError("clones and replicas count from 1, and tasks and servers from 0.")
+        internals.name_xla_folder()
         self.num_clones = num_clones
         self.clone_on_cpu = clone_on_cpu
         self.sync_replicas = sync_replicas

@@ -8,12 +8,11 @@ import zipfile
 import pytest
 import tensorflow as tf
 
-import slimtrain
-from slimtrain import files
+from slimtrain import files, internals
 from slimtrain.acceleration import program_cache
 from tests.support import ROOT, assert_same_tensors, saved, words
 
-ENTRY = f"{slimtrain.XLA_FOLDER}/entry.pb"
+ENTRY = f"{internals.XLA_FOLDER}/entry.pb"
 
 
 @pytest.fixture
@@ -27,23 +26,40 @@ def contents(cache):
     return {path.name: (path.stat().st_ino, path.read_bytes()) for path in cache.iterdir()}
 
 
-def test_a_resumed_or_repeated_run_compiles_nothing(cache, tiny_flags, tmp_path):
-    def train(folder, steps, **more):
-        flags = tiny_flags | {"train_dir": tmp_path / folder, "max_number_of_steps": steps} | more
+def test_a_resumed_run_compiles_nothing(cache, tiny_flags, tmp_path):
+    def train():
+        flags = tiny_flags | {"train_dir": tmp_path / "run", "max_number_of_steps": 2}
         flags |= {"jit_compile": True, "import_module": "tests.tiny", "eval_every_n_steps": 2}
+        flags |= {"save_interval_steps": 1}
         flags |= {"preprocessing_name": "inception", "model_options": "dropout_keep_prob=0.5"}
         command = [sys.executable, "-m", "slimtrain.train_image_classifier", *words(flags)]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         assert (done.returncode, "uncompiled" in done.stderr) == (0, False), done.stderr
 
-    train("whole", 4)
+    train()
     first = contents(cache)
     # The step, the recalibration and the validation.
     assert [len(zipfile.ZipFile(cache / name).namelist()) for name in first] == [1, 1, 1]
-    train("parts", 2)
-    train("parts", 4)
+    expected = saved(tmp_path / "run")
+    for path in [*tmp_path.glob("run/model.ckpt-2.*"), tmp_path / "run" / "checkpoint"]:
+        path.unlink()
+    train()
     assert contents(cache) == first
-    assert_same_tensors(saved(tmp_path / "parts"), saved(tmp_path / "whole"))
+    assert_same_tensors(saved(tmp_path / "run"), expected)
+
+
+def test_a_folder_of_the_users_own_wins_and_the_environment_stays_as_it_was(tmp_path):
+    code = """
+import os, tensorflow as tf
+from slimtrain import model_deploy
+model_deploy.DeploymentConfig()
+tf.function(tf.exp, jit_compile=True)(1.0)
+print(os.environ["TF_XLA_FLAGS"])
+"""
+    flag = f"--tf_xla_persistent_cache_directory={tmp_path}"
+    env = os.environ | {"TF_XLA_FLAGS": flag}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == f"{flag}\n"
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def compiles(key="key", program=b"a program"):

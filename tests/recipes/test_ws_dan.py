@@ -70,7 +70,7 @@ def test_the_thresholds_span_their_ranges():
 
 @pytest.mark.parametrize("clones", [1, 2])
 def test_the_centre_loss_and_the_centres_moves(clones):
-    config = model_deploy.DeploymentConfig(num_clones=clones)
+    config = model_deploy.DeploymentConfig(clones, clone_on_cpu=True)
     with config.scope():
         layer = net.CenterLoss(3, 5)
     embeddings, labels, centers = uniform(4, 5), np.array([2, 0, 2, 2]), np.zeros((3, 5))
