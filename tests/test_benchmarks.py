@@ -18,11 +18,10 @@ while True:
 """
 
 
-def test_a_race_has_a_ratio_for_each_round(monkeypatch):
-    monkeypatch.setattr(races, "_SHORTEST_TURN_SECS", 0.01)
+def test_a_race_has_a_ratio_for_each_round():
     command = [sys.executable, "-c", IDLE]
     with races.Runner(command) as ours, races.Runner(command) as theirs:
-        assert len(races.race(ours, theirs, 3).ratios) == 3
+        assert len(races.race(ours, theirs, 3, 0.01).ratios) == 3
         assert ours.flops == 12
         assert 2**26 < ours.peak_bytes < 2**28
 

@@ -72,7 +72,8 @@ def accelerated(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _traced(function: Callable[..., Any], *args: Any) -> Any:
     results = function(*args)
-    if tf.executing_eagerly() or not (passes := _passes()):
+    passes = [] if tf.executing_eagerly() else _passes()
+    if not passes:
         return results
     # A result is rerouted like any other use of a tensor, once an op stands for that use.
     results = tf.nest.map_structure(_used, results)

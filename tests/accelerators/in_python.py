@@ -15,4 +15,4 @@ def in_python(s, x, num_classes):
     return tiny(s, keras.layers.Lambda(same, output_shape=x.shape[1:])(x), num_classes)
 
 
-nets.register("in_python", in_python, scope="Tiny", image_size=8)
+nets.register("in_python", in_python, scope="InPython", image_size=8)

@@ -99,7 +99,11 @@ def test_the_preset_fills_a_gpu_as_far_as_the_run_and_the_memory_allow(gpu, tiny
     each = cost.training_bytes(nets.build("tiny", 3, input_shape=(10, 10, 3)))
     gpu |= {"compute_capability": (7, 5), "memory": 2 * 100 * each}
     assert chosen(num_epochs=2000) == (64, "float32", True)
-    gpu["compute_capability"] = (8, 0)
+
+
+@pytest.mark.slow
+def test_the_preset_learns_compiled_in_bfloat16(gpu, tiny_run, photos, tmp_path):
+    flags = {"dataset_dir": photos, "checkpoint_path": tiny_run, "train_dir": tmp_path}
     run = tasks.train("classification", **flags, preset="finetune", num_epochs=10, jit_compile=True)
     assert (run.options.precision, run.best_scores["Accuracy"]) == ("mixed_bfloat16", 1)
 

@@ -9,10 +9,17 @@ from tests.learning import trajectories
 from tests.support import logged, reference
 
 RUNS = sorted(path.parent.name for path in trajectories.FOLDER.glob("*/run.json"))
+# The others are among the slow tests.
+UNDER_XLA = ("rmsprop_decay", "two_adams", "two_clones_ema")
 
 
-@pytest.mark.parametrize(("first_step", "jit_compile"), [(0, False), (4, False), (0, True)])
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    ("name", "first_step", "jit_compile"),
+    [
+        *((name, first_step, False) for name in RUNS for first_step in (0, 4)),
+        *(pytest.param(x, 0, True, marks=[pytest.mark.slow] * (x not in UNDER_XLA)) for x in RUNS),
+    ],
+)
 def test_a_run_matches_the_original(name, first_step, jit_compile, tmp_path, capfd):
     trajectories.prepare(name, first_step, tmp_path)
     last_loss = trajectories.replay(name, first_step, tmp_path, jit_compile=jit_compile)
