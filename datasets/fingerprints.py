@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from slimtrain.console import log
 from slimtrain.datasets import parallel
 from slimtrain.datasets.source import Subset, UnreadableError
 
@@ -36,6 +37,7 @@ _BRIGHTNESS = np.array([0.299, 0.587, 0.114], np.float32)
 _AT_ONCE = 32
 # An image that takes fewer seconds is mostly work for Python, and threads only get in the way.
 _WORTH_THREADS = 4e-4
+_WORTH_A_WORD = 10_000
 
 
 def read(reader: Any) -> np.ndarray:
@@ -61,6 +63,8 @@ def scan(decode: Callable[[int], np.ndarray], count: int) -> np.ndarray:
         rows["pattern"] = _patterns(np.nan_to_num(thumbnails))
         return rows
 
+    if count > _WORTH_A_WORD:
+        log.info("Taking the fingerprints of %s images, once.", f"{count:,}")
     starts, found, seconds = range(0, count, _AT_ONCE), [], 0.0
     # The first batch also loads the decoders, so the second is timed.
     for start in starts[:2]:
