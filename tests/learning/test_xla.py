@@ -142,12 +142,23 @@ def test_a_fault_of_the_loss_is_raised_and_not_blamed_on_xla(capfd):
     assert "uncompiled" not in capfd.readouterr().err
 
 
+NOT_ON_2_20 = pytest.mark.xfail(
+    tf.__version__.startswith("2.20."),
+    reason="there XLA still meets the gradient that was replaced, and the step warns",
+    strict=True,
+)
+
+
 @pytest.mark.parametrize(
     ("loss", "reason"),
     [
-        (lambda w: tf.nn.max_pool2d(w, 3, 2, "SAME"), None),
+        pytest.param(lambda w: tf.nn.max_pool2d(w, 3, 2, "SAME"), None, marks=NOT_ON_2_20),
         (lambda w: layers.resize_bilinear(w, (65, 80)), None),
-        (lambda w: layers.resize_nearest(w, (65, 80), align_corners=False), None),
+        pytest.param(
+            lambda w: layers.resize_nearest(w, (65, 80), align_corners=False),
+            None,
+            marks=NOT_ON_2_20,
+        ),
         (lambda w: tf.nn.max_pool2d(w, 9, 2, "SAME"), "MaxPool"),
         (lambda w: tf.math.top_k(tf.reshape(w, [-1]), 1100).values, "ScatterNd would be slow"),
     ],
