@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from slimtrain.datasets.readers.blocks import BlockStore
 from slimtrain.datasets.readers.store import Store
-from slimtrain.datasets.source import Column
+from slimtrain.datasets.source import Column, Reader
 
 
 class BlockOrder:
@@ -55,9 +55,14 @@ class BlockOrder:
         return self.mixed(self.by_block(seed), seed)
 
 
+def blocks_of(reader: Reader) -> BlockStore | None:
+    """Returns what fetches the reader's bytes in blocks, or None if each is read by itself."""
+    store = getattr(reader, "store", None)
+    return store.in_blocks if isinstance(store, Store) else None
+
+
 def of(reader: Any) -> BlockOrder | None:
     """Returns the order for a reader, or None if it can be read in any."""
-    store = getattr(reader, "store", None)
-    blocks = store.in_blocks if isinstance(store, Store) else None
+    blocks = blocks_of(reader)
     order = None if blocks is None else BlockOrder(blocks)
     return order if order and order.windows > 1 else None

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from slimtrain.datasets.block_order import blocks_of
 from slimtrain.datasets.readers.image_reader import ImageReader
 from slimtrain.datasets.source import Example, Source
 
@@ -33,15 +34,9 @@ def try_reading(source: Source, indices: Dataset, num_readers: int) -> Dataset:
     return pairs.filter(lambda _, is_blank: is_blank).map(lambda previous, _: previous)
 
 
-def blocks_of(source: Source) -> Any:
-    """Returns what fetches the source's bytes in blocks, or None if each is read by itself."""
-    store = getattr(source.reader, "store", None)
-    return None if store is None else store.in_blocks
-
-
 @_plain_python
 def _attempts(source: Source, indices: Dataset, num_readers: int) -> Dataset:
-    reader, blocks = source.reader, blocks_of(source)
+    reader, blocks = source.reader, blocks_of(source.reader)
     if blocks is None or not isinstance(reader, ImageReader):
         return indices.map(lambda index: (True, source.read(index)), num_readers)
     return blocks.fetch_each(indices, reader.parts).map(

@@ -126,7 +126,8 @@ def _read(
     form several lanes, which take the slots in turn. Blocks must be visited in one order.
     """
     counts = [count or cores() for count in (num_readers, num_threads)]
-    lanes = 1 if fallback.blocks_of(source) else min(math.ceil(cores() / _CORES_IN_A_LANE), *counts)
+    is_in_blocks = block_order.blocks_of(source.reader)
+    lanes = 1 if is_in_blocks else min(math.ceil(cores() / _CORES_IN_A_LANE), *counts)
 
     def lane(slots: Dataset, readers: int, threads: int) -> Dataset:
         attempts = fallback.try_reading(source, slots.map(lambda _, index: index), readers)

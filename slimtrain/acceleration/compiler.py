@@ -118,6 +118,11 @@ class Compiler:
 
         return call
 
+    def on_clones(self, function: Callable[[Any], Any]) -> Callable[[Sequence[Any]], list[Any]]:
+        """Returns a traced function from a batch for each clone to the result of each."""
+        run, on_clones = program(function), self._config.on_clones
+        return self.function(lambda mode, group: on_clones(functools.partial(run, mode), group))
+
     def _first_call(self, in_mode: Callable[[Mode], Any], name: str, arguments: Any) -> Any:
         # These wait for a success, since a fault of the function itself would fail in every mode.
         warnings = {}

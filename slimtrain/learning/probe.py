@@ -1,13 +1,11 @@
 """Forward passes that leave the run as they found it."""
 
 import contextlib
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from slimtrain.acceleration import program
 from slimtrain.learning.gradients import TOTAL_LOSS, Batch
 from slimtrain.learning.state import preserving
 from slimtrain.learning.step import Group, TrainStep
@@ -37,10 +35,7 @@ class Probe:
         self._extra_state = list(extra_state)
         ours = {id(value) for norm in step.batch_norms for value in norm.statistics}
         self.statistics = {n: v for n, v in step.model_variables.items() if id(v) in ours}
-        sample, on_clones = program(self._sample), step.config.on_clones
-        self._forward = step.compiler.function(
-            lambda mode, group: on_clones(functools.partial(sample, mode), group)
-        )
+        self._forward = step.compiler.on_clones(self._sample)
 
     def __call__(self, groups: Sequence[Group]) -> list[Sample]:
         """Returns the first clone's sample of each group."""

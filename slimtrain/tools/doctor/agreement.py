@@ -1,7 +1,7 @@
 """Holds a small net on each device, and across them, to the same net on the CPU."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import checkpoints, errors, layers, learning, losses, optimizers
-from slimtrain.acceleration import program
 from slimtrain.layers.stochastic import Dropout
 from slimtrain.learning import gradients
 from slimtrain.model_deploy import DeploymentConfig, devices
@@ -84,7 +83,7 @@ def _each_by_itself(
 
     with tf.device("CPU:0"):
         expected = [list(map(pass_of(plain), group)) for group in own]
-    found = list(map(_as_the_step_runs(pass_of(tested), tested), own))
+    found = list(map(tested.compiler.on_clones(pass_of(tested)), own))
     for clone, device in enumerate(tested.config.clone_devices or ["CPU:0"]):
         gap = _gap([row[clone][1] for row in found], [row[clone][1] for row in expected])
         text = f"The gradients of {STEPS} batches are off the CPU's by {gap:.1g}."
@@ -126,17 +125,11 @@ def _dropout(tested: learning.TrainStep) -> Finding:
         dropout.start_step(0, 0)
         return dropout(ones, training=True)
 
-    on_clones = _as_the_step_runs(mask, tested)
+    on_clones = tested.compiler.on_clones(mask)
     own = [str(mask.numpy().tolist()) for mask in on_clones([tf.ones(64)] * config.num_clones)]
     count = len({mask for masks in config.exchange(own) for mask in masks})
     text = f"{config.total_clones} devices draw {errors.counted(count, 'different mask')}."
     return Finding("Dropout", text, count == config.total_clones)
-
-
-def _as_the_step_runs(function: Callable[[Any], Any], step: learning.TrainStep) -> Any:
-    """Returns a function from a batch for each clone to the result of each."""
-    run, on_clones = program(function), step.config.on_clones
-    return step.compiler.function(lambda mode, xs: on_clones(functools.partial(run, mode), xs))
 
 
 def _gap(found: Any, expected: Any) -> float:
