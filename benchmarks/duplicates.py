@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from slimtrain.datasets import duplicates, fingerprints
+from slimtrain.datasets.splits import duplicates, fingerprints
 
 Change = Callable[[Image.Image], Image.Image]
 

@@ -1,21 +1,55 @@
 """A dataset: all the splits of some data, each of which is read once."""
 
 import abc
+import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from slimtrain import errors
 from slimtrain.console import log
-from slimtrain.datasets import duplicates, fingerprints, group_names, held_out, split_names, views
-from slimtrain.datasets.image_set import ImageSet
-from slimtrain.datasets.request import Request
+from slimtrain.datasets import views
 from slimtrain.datasets.source import Source
+from slimtrain.datasets.spec import DataSpec
+from slimtrain.datasets.splits import duplicates, group_names, holdout, split_names
+from slimtrain.datasets.splits.image_set import ImageSet
 from slimtrain.datasets.targets import Targets
 from slimtrain.errors import UserError
 
 Fold = tuple[int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of `open_split`. `class_names` are a trained model's, if there is one."""
+
+    dataset_dir: str | None
+    split: str | None = None
+    default_split: str = "train"
+    class_names: Sequence[str] | None = None
+    split_flag: str = "--dataset_split_name"
+
+    def choose_split(self, present: Collection[str], where: str) -> str:
+        """Returns the split that was named, or else the default, under any of its usual names.
+
+        For a default that is held out and absent, it returns another held-out split.
+        """
+        wanted = self.split or self.default_split
+        by_lower_case = {name.lower(): name for name in present}
+        if found := wanted if wanted in present else by_lower_case.get(wanted.lower()):
+            return found
+        roles = [split_names.role(wanted)] if wanted.lower() in split_names.GENERAL else []
+        if not self.split and split_names.role(wanted) in split_names.HELD_OUT:
+            roles += split_names.HELD_OUT
+        likely = next(filter(None, (split_names.likeliest(role, present) for role in roles)), [])
+        if len(likely) == 1:
+            log.info("%s has no split %r: using %r.", where, wanted, likely[0])
+            return likely[0]
+        raise UserError(
+            f"{where} has no split {wanted!r}. "
+            f"Set {self.split_flag} to one of: {', '.join(sorted(present))}"
+        )
 
 
 class Dataset(abc.ABC):
@@ -27,7 +61,10 @@ class Dataset(abc.ABC):
         value_range: The range that its images of more than 8 bits showed, once those are read.
         group_by: What tells the images that must stay together, besides near-duplicates.
         idle_flags: The arguments of `open_dataset` that have no effect on it.
+        spec: How it is read, unless a registered function does that.
     """
+
+    spec: DataSpec | None = None
 
     def __init__(self, path: str | None, name: str | None, group_by: str | None = None) -> None:
         self.path, self.name, self.group_by = path, name, group_by
@@ -51,7 +88,7 @@ class Dataset(abc.ABC):
     @property
     def held_out_split(self) -> str | None:
         """The name of the data's own split for validation or, failing that, for testing."""
-        roles = (split_names.of_role(role, self.splits) for role in split_names.HELD_OUT)
+        roles = (split_names.find_by_role(role, self.splits) for role in split_names.HELD_OUT)
         return next(filter(None, roles), None)
 
     @property
@@ -119,7 +156,7 @@ class Dataset(abc.ABC):
     def groups(self, source: Source) -> np.ndarray:
         """Returns a number for each example of a split, which those share that must stay together.
 
-        They are copies, near-duplicates, and the images of one group of `group_by`.
+        They are copies, near-duplicates, the pages of a stack, and each group of `group_by`.
 
         Raises:
             UserError: `group_by` does not fit the data.
@@ -128,7 +165,10 @@ class Dataset(abc.ABC):
             names, count = self.named_groups(source), source.num_examples
             groups, what = np.arange(count), "near-duplicates"
             if self.group_by != group_names.NOTHING:
-                groups = duplicates.groups(fingerprints.read(source.reader), source.strata)
+                groups = duplicates.groups(source.reader.fingerprints(), source.strata)
+                # The pages of a TIFF stack are slices of one volume.
+                if (paths := source.reader.files()) and len(set(paths)) < count:
+                    groups = duplicates.joined(groups, group_names.numbered(paths))
             if names:
                 groups = duplicates.joined(groups, group_names.numbered(names))
                 what += f" and each group of --group_by={self.group_by}"
@@ -146,7 +186,7 @@ class Dataset(abc.ABC):
 
     def folds(self, source: Source, count: int) -> np.ndarray:
         """Returns the fold of each example of a split, from 0. Each of its `groups` is in one."""
-        return held_out.folds(source, self.groups(source), count, self.root)
+        return holdout.folds(source, self.groups(source), count, self.root)
 
     def named_groups(self, source: Source) -> list[str] | None:
         """Returns the group that `group_by` gives each example, or "", if it names any."""
@@ -170,7 +210,7 @@ class Dataset(abc.ABC):
         return self._sources[key]
 
     def _group_names(self, source: Source, group_by: str) -> list[str]:
-        return group_names.of(source, group_by, None)
+        return group_names.find(source, group_by)
 
     def _check_share(self, fraction: float) -> None:
         if not 0 < fraction < 1:
@@ -191,7 +231,7 @@ class Dataset(abc.ABC):
         trained: ImageSet,
     ) -> Source:
         wanted = split_names.role(request.split or request.default_split)
-        if wanted == split_names.TEST and split_names.of_role(
+        if wanted == split_names.TEST and split_names.find_by_role(
             wanted, [*self.splits, self.held_out_split]
         ):
             return self._once(request, targets)
@@ -200,12 +240,12 @@ class Dataset(abc.ABC):
             whole = self._once(Request(self.path) if wants_held else request, targets)
             if isinstance(which, tuple):
                 is_held = self.folds(whole, which[1]) == which[0]
-                is_held = held_out.same_fold(whole, is_held, held, trained) if trained else is_held
+                is_held = holdout.same_fold(whole, is_held, held, trained) if trained else is_held
                 sides = ~is_held, is_held
             else:
-                is_held = held_out.share(whole, groups := self.groups(whole), which, self.root)
+                is_held = holdout.share(whole, groups := self.groups(whole), which, self.root)
                 sides = ~is_held, is_held
                 if held:
-                    sides = held_out.as_before(whole, groups, is_held, held, trained)
-            self._parts[which] = held_out.parts(whole, *sides)
+                    sides = holdout.as_before(whole, groups, is_held, held, trained)
+            self._parts[which] = holdout.parts(whole, *sides)
         return self._parts[which][wants_held]

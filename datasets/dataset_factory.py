@@ -7,9 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from slimtrain import errors, files
-from slimtrain.datasets import label_file, pipeline, registry, views
-from slimtrain.datasets.layouts import slim_records, tfrecords
+from slimtrain.datasets import pipeline, views
+from slimtrain.datasets.formats import slim_records, tfrecords
+from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.location import existing_directory, locate
+from slimtrain.datasets.open_data import open_split
 from slimtrain.datasets.source import Source
 from slimtrain.errors import UserError
 
@@ -53,7 +55,7 @@ def get_dataset(
     if reader is not None:
         raise UserError("TensorFlow 2 has no queue readers. Leave `reader` out.")
     if not file_pattern:
-        return Dataset(registry.open_split(dataset_dir, split_name, dataset_name=name))
+        return Dataset(open_split(dataset_dir, split_name, dataset_name=name))
     if name not in slim_records.DATASETS:
         raise errors.unknown("dataset of records", name, slim_records.DATASETS)
     directory = existing_directory(locate(dataset_dir))

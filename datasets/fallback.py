@@ -7,9 +7,8 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from slimtrain.datasets.block_order import blocks_of
-from slimtrain.datasets.readers.image_reader import ImageReader
-from slimtrain.datasets.source import Example, Source
+from slimtrain.datasets.readers.store import Example
+from slimtrain.datasets.source import Source
 
 Dataset: TypeAlias = tf.data.Dataset
 # An index, and its example if that can be read.
@@ -26,23 +25,13 @@ def try_reading(source: Source, indices: Dataset, num_readers: int) -> Dataset:
     follows every attempt, and the result is whatever precedes each blank: the example, or else the
     blank before.
     """
-    attempts = _attempts(source, indices, num_readers)
+    finish = _plain_python(lambda read, index: (True, source.read_with(read, index)))
+    attempts = source.reader.read_each(indices, finish, num_readers)
     blank = (False, {key: _blank(spec) for key, spec in attempts.element_spec[1].items()})
     blanks = Dataset.from_tensors(blank).repeat()
     alternating = Dataset.choose_from_datasets([attempts, blanks], Dataset.range(2).repeat())
     pairs = alternating.ignore_errors().scan(blank, _with_previous)
     return pairs.filter(lambda _, is_blank: is_blank).map(lambda previous, _: previous)
-
-
-@_plain_python
-def _attempts(source: Source, indices: Dataset, num_readers: int) -> Dataset:
-    reader, blocks = source.reader, blocks_of(source.reader)
-    if blocks is None or not isinstance(reader, ImageReader):
-        return indices.map(lambda index: (True, source.read(index)), num_readers)
-    return blocks.fetch_each(indices, reader.parts).map(
-        lambda index, data: (True, source.read_with(lambda: reader.from_stored(data), index)),
-        num_readers,
-    )
 
 
 def _blank(spec: tf.TensorSpec) -> tf.Tensor:

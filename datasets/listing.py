@@ -1,4 +1,4 @@
-"""The one listing of a dataset: what people keep in folders, without what systems leave there."""
+"""Lists a dataset's folders, each once, without hidden files and the clutter of systems."""
 
 import collections
 import functools
@@ -136,6 +136,50 @@ class Folder:
         folder._listed = self._listed
         return folder
 
+    def locate(self, name: str) -> str:
+        """Returns the full path of what a spec names from this folder."""
+        if os.path.isabs(name) or not files.is_local(name):
+            return name
+        path = self.path
+        for part in (part for part in name.split("/") if part not in ("", ".")):
+            above, last = os.path.split(path.rstrip("/"))
+            path = above if part == ".." and last.strip(".") else os.path.join(path, part)
+        return path
+
+    def relative(self, path: str) -> str:
+        """Returns what a spec calls a full path."""
+        return os.path.relpath(path or ".", self.path or ".")
+
+    def open(self, name: str) -> Self:
+        """Returns the folder that a spec names from this one."""
+        folder = self
+        for part in (part for part in name.split("/") if part != "."):
+            if part not in folder.folders:
+                return self.at(self.locate(name))
+            folder = folder.folders[part]
+        return folder
+
+    def expand(self, pattern: str) -> list[str]:
+        """Returns the names that a spec's path stands for. Only `*` has a meaning in it."""
+        if "*" not in pattern or tf.io.gfile.exists(self.locate(pattern)):
+            return [pattern]
+        start = pattern.partition("*")[0].rpartition("/")[0]
+        found = [start]
+        for part in pattern[len(start) :].strip("/").split("/"):
+            fits = re.compile(".*".join(map(re.escape, part.split("*"))), re.DOTALL).fullmatch
+            folders = (x for x in found if tf.io.gfile.isdir(self.locate(x) or "."))
+            found = [
+                os.path.join(x, y) for x in folders for y in self.open(x or ".").names if fits(y)
+            ]
+        return found
+
+    def locate_all(self, patterns: Iterable[str]) -> list[str]:
+        """Returns the full paths that some of a spec's stand for, or raises `UserError`."""
+        paths = [self.locate(name) for pattern in patterns for name in self.expand(pattern)]
+        if not paths:
+            raise UserError(f"no file in {self.path} fits {', '.join(patterns)}. Check the spec.")
+        return paths
+
     def absent(self, paths: Iterable[str]) -> list[str]:
         """Returns those of some files that are not there, wherever they lie."""
 
@@ -209,3 +253,8 @@ def placed(paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
         folder, _, name = path.rpartition("/")
         yield f"{real(folder)}/{name}"
+
+
+def file_stem(path: str) -> str:
+    """Returns a file's own name without its extension."""
+    return os.path.splitext(os.path.basename(path))[0]

@@ -6,12 +6,15 @@ import re
 import tensorflow as tf
 
 from slimtrain import archives, files
-from slimtrain.datasets import split_names
-from slimtrain.datasets.layouts import tfrecords, webdataset
+from slimtrain.datasets.detect import shards
+from slimtrain.datasets.detect.search import not_a_dataset
 from slimtrain.datasets.listing import Folder
+from slimtrain.datasets.spec import (
+    TFDS,
+)
+from slimtrain.datasets.splits import split_names
 from slimtrain.errors import UserError
 
-TFDS = "tfds:"
 # The files that may lie beside an archive's top folder.
 _ASIDE = re.compile(
     r"(read.?me|licen[cs]e|copying|citation|thumbs\.db|desktop\.ini)", re.IGNORECASE
@@ -21,9 +24,9 @@ _ASIDE = re.compile(
 def locate(dataset_dir: files.Path | None, name: str | None = None) -> str | None:
     """Returns the path as it is, or the folder in an archive where the dataset `name` starts."""
     path = files.normalize(dataset_dir) if dataset_dir else None
-    if not (path and _is_file(path) and archives.is_archive(path, or_zip=True)):
+    if not (path and is_file(path) and archives.is_archive(path, or_zip=True)):
         return path
-    if tfrecords.NAME.fullmatch(os.path.basename(path)) or webdataset.is_shard(path):
+    if shards.is_shard(path):
         return path
     levels = _levels(Folder(archives.unpack(path)))
     if not (name and name.startswith(TFDS)):
@@ -45,14 +48,7 @@ def existing_directory(directory: str | None) -> str:
     return directory
 
 
-def not_a_dataset(path: str, fault: str) -> UserError:
-    return UserError(
-        f"{path} {fault}. Set --dataset_dir to the dataset's folder, to a zip or tar archive of "
-        "it, or to a table with lines such as photos/1.jpg,daisy"
-    )
-
-
-def _is_file(path: str) -> bool:
+def is_file(path: str) -> bool:
     with files.reporting(f"read {path}", "Check --dataset_dir."):
         return tf.io.gfile.exists(path) and not tf.io.gfile.isdir(path)
 

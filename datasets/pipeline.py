@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from slimtrain.datasets import block_order, fallback
-from slimtrain.datasets.block_order import BlockOrder
-from slimtrain.datasets.class_groups import ClassGroups
-from slimtrain.datasets.parallel import cores
-from slimtrain.datasets.source import Example, Source
+from slimtrain.datasets import fallback, sampling
+from slimtrain.datasets.readers.store import Example
+from slimtrain.datasets.sampling import BlockOrder, ClassGroups
+from slimtrain.datasets.scans import cores
+from slimtrain.datasets.source import Source
 from slimtrain.errors import UserError
 from slimtrain.model_deploy import InputContext
 
@@ -53,7 +53,7 @@ def training_input(
     """
     _check_positive(batch_size=batch_size, num_threads=num_threads, num_readers=num_readers)
     groups = _class_groups(source, *class_groups, batch_size) if class_groups else None
-    blocks = None if groups else block_order.of(source.reader)
+    blocks = None if groups else sampling.find_block_order(source.reader)
     count = math.prod(class_groups) if class_groups else source.num_examples
 
     def finish(slot: tuple[tf.Tensor, tf.Tensor], attempt: tuple) -> Example:
@@ -126,7 +126,7 @@ def _read(
     form several lanes, which take the slots in turn. Blocks must be visited in one order.
     """
     counts = [count or cores() for count in (num_readers, num_threads)]
-    is_in_blocks = block_order.blocks_of(source.reader)
+    is_in_blocks = source.reader.block_layout is not None
     lanes = 1 if is_in_blocks else min(math.ceil(cores() / _CORES_IN_A_LANE), *counts)
 
     def lane(slots: Dataset, readers: int, threads: int) -> Dataset:
@@ -179,7 +179,7 @@ def _training_slots(
     start = context.first_step * per_step
     replicas = context.replicas
 
-    def of_round(number: tf.Tensor) -> Dataset:
+    def slots_in_round(number: tf.Tensor) -> Dataset:
         positions = number * count + tf.range(count, dtype=tf.int64)
         replica = positions % per_step // batch_size
         is_earlier = replica < replicas.start
@@ -189,7 +189,7 @@ def _training_slots(
         is_to_come = positions >= start
         return Dataset.from_tensor_slices((positions[is_to_come], indices[is_to_come]))
 
-    return Dataset.range(start // count, tf.int64.max).flat_map(of_round)
+    return Dataset.range(start // count, tf.int64.max).flat_map(slots_in_round)
 
 
 def _seed(seed: int, number: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ import dataclasses
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -13,9 +13,9 @@ import tensorflow as tf
 from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.datasets.image_cache import ImageCache
+from slimtrain.datasets.reader import Reader, as_reader
+from slimtrain.datasets.readers.store import Example, GraphArray, UnreadableError
 from slimtrain.errors import UserError
-
-Example = dict[str, tf.Tensor]
 
 # A run stops when the unreadable examples exceed both this share and this number, or half.
 UNREADABLE_SHARE = 0.05
@@ -24,60 +24,6 @@ UNREADABLE_ALLOWANCE = 10
 
 def are_too_many_unreadable(count: int, total: int) -> bool:
     return count > min(max(UNREADABLE_ALLOWANCE, UNREADABLE_SHARE * total), total / 2)
-
-
-class UnreadableError(Exception):
-    """An example cannot be read. The message is the reason, without the example's name."""
-
-
-class Reader(Protocol):
-    """Reads example number `index` as a dict of numeric arrays, such as {"image": uint8}."""
-
-    def __len__(self) -> int: ...
-
-    def name_of(self, index: int) -> str:
-        """Tells the user where the example lies."""
-
-    def read(self, index: tf.Tensor) -> Example:
-        """Reads with TensorFlow's ops. Where they fail, the pipeline calls `read_slowly`."""
-
-    def read_slowly(self, index: int) -> dict[str, np.ndarray]:
-        """Reads the same keys in Python, or raises `UnreadableError`."""
-
-
-class Column:
-    """An array that graphs look values up in. They capture it, and hold no copy as a constant."""
-
-    def __init__(self, values: Any, dtype: tf.DType) -> None:
-        self._values, self._dtype = values, dtype
-        self._tensor: tf.Tensor | None = None
-
-    def __getitem__(self, index: tf.Tensor) -> tf.Tensor:
-        # Made at first use: a tensor fixes the devices, which a strategy may yet have to set up.
-        if self._tensor is None:
-            with tf.init_scope(), tf.device("CPU:0"):
-                self._tensor = tf.constant(self._values, self._dtype)
-        return tf.gather(self._tensor, index)
-
-
-class Subset:
-    """Some of another reader's examples."""
-
-    def __init__(self, whole: Reader, indices: np.ndarray) -> None:
-        self.whole, self.indices = whole, indices
-        self._column = Column(indices, tf.int64)
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def name_of(self, index: int) -> str:
-        return self.whole.name_of(int(self.indices[index]))
-
-    def read(self, index: tf.Tensor) -> Example:
-        return self.whole.read(self._column[index])
-
-    def read_slowly(self, index: int) -> dict[str, np.ndarray]:
-        return self.whole.read_slowly(int(self.indices[index]))
 
 
 @dataclasses.dataclass(eq=False)
@@ -93,6 +39,7 @@ class Source:
         class_names: The name of each label, if known.
         nominal_examples: The size that slim assumed for this split, where its schedules apply.
         is_official: Whether it is a whole split of one of slim's or DeepLab's datasets.
+        is_numbered: Whether the data stores the labels as numbers, and only happens to name them.
         limit_unreadable: Whether too many unreadable examples stop the run.
         cache: Keeps what the reader has given. It does not carry over to another reader.
         unreadable: The reason for each example that was found unreadable so far, by index.
@@ -108,11 +55,12 @@ class Source:
     channels: int = 3
     limit_unreadable: bool = True
     is_official: bool = dataclasses.field(default=False, kw_only=True)
+    is_numbered: bool = dataclasses.field(default=False, kw_only=True)
     cache: ImageCache | None = dataclasses.field(default=None, kw_only=True)
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self.reader = threading.Lock(), as_reader(self.reader)
         if self.cache is not None and self.cache.reader is not self.reader:
             self.cache = None
         if not self.num_examples:
@@ -120,7 +68,9 @@ class Source:
         if self.labels is None:
             return
         self.labels = self._checked(self.labels)
-        self._label_column = Column(self.labels, tf.int32 if self.labels.ndim == 1 else tf.float32)
+        self._label_column = GraphArray(
+            self.labels, tf.int32 if self.labels.ndim == 1 else tf.float32
+        )
 
     def _checked(self, labels: np.ndarray) -> np.ndarray:
         """Returns the labels as an array, and settles the number of classes."""
@@ -151,9 +101,8 @@ class Source:
     def subset(self, indices: np.ndarray, **changes: Any) -> Self:
         """Returns a source of these examples alone. `changes` are further fields that differ."""
         labels = None if self.labels is None else self.labels[indices]
-        own = getattr(self.reader, "subset", None)
         fields: dict[str, Any] = {
-            "reader": own(indices) if own else Subset(self.reader, indices),
+            "reader": self.reader.subset(indices),
             "labels": labels,
             "nominal_examples": None,
             "is_official": False,
@@ -173,7 +122,7 @@ class Source:
 
     @property
     def strata(self) -> np.ndarray:
-        """For each example, the kind that is to have its share in each part: here, its class."""
+        """What a holdout or a fold is stratified by: here, each example's class."""
         return np.zeros(self.num_examples, int) if self.labels is None else self.labels
 
     def renumbered(self, numbers: Mapping[int, int], class_names: Sequence[str]) -> Self:
@@ -249,3 +198,21 @@ class Source:
             f"too many images in {self.description} cannot be read, at least {len(lines):,} of "
             f"{self.num_examples:,}:\n{errors.listing(lines)}\nRepair or remove them."
         )
+
+
+@dataclasses.dataclass(eq=False)
+class CameraSource(Source):
+    """Images of people for re-identification, each with the camera that took it.
+
+    Attributes:
+        cameras: Each example's camera.
+        is_query: Which examples are sought among the others. None if each is.
+    """
+
+    cameras: np.ndarray | None = None
+    is_query: np.ndarray | None = None
+
+    def subset(self, indices: np.ndarray, **changes: Any) -> Self:
+        columns = {"cameras": self.cameras, "is_query": self.is_query}
+        own = {name: x[indices] for name, x in columns.items() if x is not None}
+        return super().subset(indices, **own | changes)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+from slimtrain.datasets import spec
 from slimtrain.datasets.segmentation.masked_images import SegmentationSource
 from slimtrain.datasets.source import Source
 from slimtrain.datasets.vector_sources import TagSource, ValueSource, VectorSource
@@ -21,6 +22,7 @@ class Targets:
 
     count: int = 0
     names: Sequence[str] | None = None
+    spec_name: ClassVar[str] = spec.NO_LABELS
     singular: ClassVar[str] = "class"
     plural: ClassVar[str] = "classes"
 
@@ -72,6 +74,8 @@ class Targets:
 class Identities(Targets):
     """Who or what each image shows. Those in held-out data may all be new."""
 
+    spec_name = spec.CLASSES
+
     @classmethod
     def of(cls, source: Source) -> Self:
         return cls(_count(source), source.class_names)
@@ -84,6 +88,8 @@ class Identities(Targets):
 class Classes(Targets):
     """One class for each image."""
 
+    spec_name = spec.CLASSES
+
     @classmethod
     def of(cls, source: Source) -> Self:
         return cls(_count(source), source.class_names)
@@ -95,7 +101,9 @@ class Classes(Targets):
     def check_scorable(self, source: Source) -> None:
         count = _count(source)
         # Records with no list of classes may simply lack the last of them.
-        if count == self.count or (count < self.count and not source.class_names):
+        if count == self.count or (
+            count < self.count and (source.is_numbered or not source.class_names)
+        ):
             return
         cure = "Use data with the classes that it was trained on."
         if count == self.count + 1:
@@ -126,8 +134,9 @@ class _Vectors(Targets):
 
 @dataclasses.dataclass(frozen=True)
 class Tags(_Vectors):
-    """Any number of tags for each image. Its label is float32, with 1 for each that it has."""
+    """Multi-label targets. An image's label is float32, with 1 for each tag that it has."""
 
+    spec_name = spec.TAGS
     singular, plural, source_kind = "tag", "tags", TagSource
 
     def in_words(self, label: Any) -> str:
@@ -136,12 +145,13 @@ class Tags(_Vectors):
 
 @dataclasses.dataclass(frozen=True)
 class Values(_Vectors):
-    """One or more measurements for each image. Its label is float32, in the data's own units.
+    """Regression targets. An image's label is its measurements in float32, in the data's units.
 
     Attributes:
         digits: How many of a value's are shown.
     """
 
+    spec_name = spec.VALUES
     singular, plural, source_kind = "value", "values", ValueSource
     digits: int = 6
 
@@ -159,6 +169,8 @@ class Masks(Targets):
         dataset: The name that training was given for its data.
         colormap_type: The colours that suit the classes.
     """
+
+    spec_name = spec.MASKS
 
     ignore_label: int | None = None
     label_map: str | None = None

@@ -10,10 +10,11 @@ import tensorflow as tf
 from PIL import Image
 
 from slimtrain import errors
-from slimtrain.datasets import fingerprints, images
 from slimtrain.datasets.image_cache import ImageCache
-from slimtrain.datasets.readers.image_reader import ImageReader
-from slimtrain.datasets.source import Example, Reader, Source, Subset
+from slimtrain.datasets.reader import Reader
+from slimtrain.datasets.readers import decoding
+from slimtrain.datasets.readers.store import BlockLayout, Example
+from slimtrain.datasets.source import Source
 from slimtrain.datasets.vector_sources import TagSource, ValueSource, VectorSource
 from slimtrain.errors import UserError
 
@@ -51,7 +52,9 @@ def by_name(source: Source, class_names: Sequence[str], offset: int = 0) -> Sour
     # A model that learned from folders called 1, 2 and 10 knows those as names.
     if not own and {str(label) for label in used} <= set(names):
         own = {label: str(label) for label in used}
-    if not own or shift_names(source.class_names or (), offset) == names:
+    # Records that name their classes otherwise than the model does still have their numbers.
+    is_foreign = source.is_numbered and own and not {own[label] for label in used} <= set(names)
+    if not own or is_foreign or shift_names(source.class_names or (), offset) == names:
         source = with_offset(source, offset)
         fits = source.num_classes is not None and source.num_classes <= len(names)
         return source.renumbered({n: n for n in source.labels_in_use}, names) if fits else source
@@ -157,16 +160,16 @@ def cached(source: Source, most_bytes: int | None = None) -> Source:
 
     A user's own reader, which may hold its arrays already or vary them, is left as it is.
     """
-    if most_bytes == 0 or not isinstance(source.reader, ImageReader | _Shrinking):
+    if most_bytes == 0 or not source.reader.may_be_cached:
         return source
     return dataclasses.replace(source, cache=ImageCache(source.reader, most_bytes))
 
 
-class _Shrinking:
+class _Shrinking(Reader):
+    may_be_cached = True
+
     def __init__(self, reader: Reader, side: int, channels: int) -> None:
         self._reader, self._side, self._channels = reader, side, channels
-        # The order in which to read depends on it.
-        self.store = getattr(reader, "store", None)
 
     def __len__(self) -> int:
         return len(self._reader)
@@ -175,23 +178,21 @@ class _Shrinking:
         return self._reader.name_of(index)
 
     def fingerprints(self) -> np.ndarray:
-        return fingerprints.read(self._reader)
+        return self._reader.fingerprints()
+
+    def subset(self, indices: np.ndarray) -> Reader:
+        return _Shrinking(self._reader.subset(indices), self._side, self._channels)
+
+    @property
+    def block_layout(self) -> BlockLayout | None:
+        return self._reader.block_layout
 
     def read(self, index: tf.Tensor) -> Example:
         """Fails, since Pillow does all the work."""
-        return {"image": images.decode(tf.constant(b""), self._channels)}
+        return {"image": decoding.decode(tf.constant(b""), self._channels)}
 
     def read_slowly(self, index: int) -> dict[str, np.ndarray]:
-        return {"image": scaled_down(_decoded(self._reader, index, self._side), self._side)}
-
-
-def _decoded(reader: Reader, index: int, side: int) -> np.ndarray:
-    """Returns an example's image, which may be scaled down as far as a shorter side of `side`."""
-    if isinstance(reader, Subset):
-        return _decoded(reader.whole, int(reader.indices[index]), side)
-    if isinstance(reader, ImageReader):
-        return reader.read_slowly(index, least_side=side)["image"]
-    return reader.read_slowly(index)["image"]
+        return {"image": scaled_down(self._reader.read_reduced(index, self._side), self._side)}
 
 
 def scaled_down(image: np.ndarray, side: int | None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Examples that are read a block at a time, as are Parquet's, WebDataset's and remote records.
 
 Any example can still be asked for by its number. That is quick as long as those of a block are
-asked for close together, which `block_order.py` sees to.
+asked for close together, which `sampling.py` sees to.
 """
 
 import abc
@@ -16,8 +16,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from slimtrain.datasets.readers.store import Store
-from slimtrain.datasets.source import Example, UnreadableError
+from slimtrain.datasets.readers.store import BlockLayout, Example, Store, UnreadableError
 
 # Training mixes the examples of so many bytes of blocks at a time.
 WINDOW_BYTES = 256 << 20
@@ -122,8 +121,9 @@ class BlockStore(Store):
         return len(self._examples)
 
     @property
-    def in_blocks(self) -> Self:
-        return self
+    def block_layout(self) -> BlockLayout:
+        blocks = self.blocks
+        return BlockLayout(self.of_example, blocks.sizes, blocks.window_bytes, blocks.is_remote)
 
     def name_of(self, index: int, part: str = "image") -> str:
         return self.blocks.name_of(int(self._examples[index]))
@@ -147,7 +147,7 @@ class BlockStore(Store):
         return {part: data[0] for part, data in self._fetch_several(indices, parts).items()}
 
     def fetch_each(self, indices: tf.data.Dataset, parts: Collection[str]) -> tf.data.Dataset:
-        """Returns (index, what `fetch` gives) for each index, and reads ahead."""
+        """Reads ahead."""
         several = indices.batch(_AT_ONCE).map(lambda x: (x, self._fetch_several(x, parts)))
         return several.prefetch(2 + self._ahead // _AT_ONCE).unbatch()
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -12,11 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import errors, files, limits
-from slimtrain.datasets import images, listing
-from slimtrain.datasets.pixel_rules import USUAL, PixelRules
+from slimtrain.datasets import listing
+from slimtrain.datasets.readers import decoding, tiff_pages
 from slimtrain.datasets.readers.image_reader import ImageReader
-from slimtrain.datasets.readers.store import Store
-from slimtrain.datasets.source import Column, Example, Source, UnreadableError
+from slimtrain.datasets.readers.pixel_rules import USUAL, PixelRules
+from slimtrain.datasets.readers.store import Example, GraphArray, Store, UnreadableError
+from slimtrain.datasets.source import Source
 from slimtrain.errors import UserError
 
 # A larger file is read only once its first bytes have shown an image.
@@ -26,7 +27,15 @@ _THREADS, _AT_ONCE = 16, 256
 
 
 class FileStore(Store):
-    """A file for each part of each example. `stems` are by default those of the images' names."""
+    """A file for each part of each example.
+
+    Args:
+        paths: For each part, the file of each example.
+        stems: By default those of the images' names.
+        upright: Turns the images as their EXIF data says.
+        pages: Each example's page in its TIFF stacks, or -1 for a file of one image.
+        columns: Gives the examples' cells under a heading, if they come from a table with one.
+    """
 
     def __init__(
         self,
@@ -34,39 +43,84 @@ class FileStore(Store):
         stems: Sequence[str] | None = None,
         *,
         upright: bool = True,
+        pages: np.ndarray | None = None,
+        columns: Callable[[str], Sequence[str] | None] = lambda name: None,
     ) -> None:
-        self.parts, self.paths, self.upright, self._stems = tuple(paths), paths, upright, stems
+        self.parts, self.paths, self.upright = tuple(paths), paths, upright
+        self._stems, self._pages, self._cells = stems, pages, columns
 
     def __len__(self) -> int:
         return len(self.paths["image"])
 
     def name_of(self, index: int, part: str = "image") -> str:
-        return self.paths[part][index]
+        page = self._page(index)
+        return self.paths[part][index] + (f", page {page + 1}" if page >= 0 else "")
 
     def stems(self) -> Sequence[str]:
-        return self._stems or [listing.stem(p.rpartition("/")[2]) for p in self.paths["image"]]
+        stems = self._stems or [listing.stem(p.rpartition("/")[2]) for p in self.paths["image"]]
+        pages = map(self._page, range(len(self)))
+        return [f"{x}_{n + 1}" if n >= 0 else x for x, n in zip(stems, pages, strict=True)]
+
+    def files(self) -> Sequence[str]:
+        return self.paths["image"]
+
+    def column(self, name: str) -> Sequence[str] | None:
+        return self._cells(name)
 
     def version(self) -> object:
         digest = hashlib.sha256(os.fsencode(os.getcwd()))
         for part, paths in self.paths.items():
             digest.update("\0".join(paths).encode(errors="surrogateescape"))
             digest.update((self._image_stats if part == "image" else _stats(paths)).data)
+        digest.update(b"" if self._pages is None else self._pages.tobytes())
         return self.upright, digest.hexdigest()
 
     def subset(self, indices: np.ndarray) -> Self:
         chosen = indices.tolist()
         paths = {part: [paths[n] for n in chosen] for part, paths in self.paths.items()}
         stems = self._stems and [self._stems[n] for n in chosen]
-        part = type(self)(paths, stems, upright=self.upright)
+        part = type(self)(
+            paths,
+            stems,
+            upright=self.upright,
+            pages=None if self._pages is None else self._pages[indices],
+            columns=lambda name: (cells := self._cells(name)) and [cells[n] for n in chosen],
+        )
         if "_image_stats" in vars(self):
             part._image_stats = self._image_stats[indices]
         return part
+
+    def by_page(self) -> tuple[Self, np.ndarray] | None:
+        """Returns a store with an example for each page, and the example that each is from.
+
+        It returns None if no image is a stack.
+
+        Raises:
+            UserError: A mask or a weight map has another number of pages than its image.
+        """
+        counts = {part: tiff_pages.count(paths, _stats) for part, paths in self.paths.items()}
+        for part, own in counts.items():
+            for index in np.flatnonzero(own != counts["image"]).tolist():
+                raise UserError(
+                    f"{self.paths[part][index]} has {errors.counted(own[index], 'page')}, and "
+                    f"its image {counts['image'][index]}. Give each page of the image its own."
+                )
+        if not (counts["image"] > 1).any():
+            return None
+        owners = np.repeat(np.arange(len(self)), counts["image"])
+        store, pages = self.subset(owners), np.arange(len(owners)) - owners.searchsorted(owners)
+        store._pages = np.where(counts["image"][owners] > 1, pages, -1)
+        return store, owners
 
     def fetch(self, index: tf.Tensor, parts: Collection[str]) -> Example:
         return {part: tf.io.read_file(self._columns[part][index]) for part in parts}
 
     def fetch_slowly(self, index: int, part: str = "image") -> bytes:
-        return read_file(self.paths[part][index])
+        path, page = self.paths[part][index], self._page(index)
+        return tiff_pages.read(path, page) if page >= 0 else read_file(path)
+
+    def _page(self, index: int) -> int:
+        return -1 if self._pages is None else int(self._pages[index])
 
     @functools.cached_property
     def _image_stats(self) -> np.ndarray:
@@ -74,18 +128,18 @@ class FileStore(Store):
 
     @functools.cached_property
     def _worth_reading(self) -> list[str]:
-        """The images' paths, with none in place of a huge file that is no image."""
-        paths = list(self.paths["image"])
-        if paths and files.is_local(paths[0]):
+        """The images' paths, with none in place of a stack or of a huge file that is no image."""
+        paths = ["" if self._page(n) >= 0 else x for n, x in enumerate(self.paths["image"])]
+        if paths and files.is_local(self.paths["image"][0]):
             sizes = self._image_stats[:, 0]
             for index in np.flatnonzero(sizes > _UNSEEN_BYTES):
                 paths[index] = "" if _fault(paths[index], sizes[index]) else paths[index]
         return paths
 
     @functools.cached_property
-    def _columns(self) -> dict[str, Column]:
+    def _columns(self) -> dict[str, GraphArray]:
         return {
-            part: Column([path.encode(errors="surrogateescape") for path in paths], tf.string)
+            part: GraphArray([path.encode(errors="surrogateescape") for path in paths], tf.string)
             for part, paths in {**self.paths, "image": self._worth_reading}.items()
         }
 
@@ -128,7 +182,7 @@ def _stats(paths: Sequence[str]) -> np.ndarray:
 def _fault(path: str, size: int) -> str | None:
     if size > limits.IMAGE_BYTES:
         return f"it has more than the limit of {limits.IMAGE_BYTES >> 20} MiB"
-    return None if listing.holds_an_image(path) else images.NO_IMAGE
+    return None if listing.holds_an_image(path) else decoding.NO_IMAGE
 
 
 def open_files(
@@ -140,4 +194,14 @@ def open_files(
     reader = ImageFiles(paths, channels)
     reader.rules = rules
     description = errors.counted(len(paths), "image file")
-    return Source(reader, description, channels=channels, limit_unreadable=False)
+    return with_pages(Source(reader, description, channels=channels, limit_unreadable=False))
+
+
+def with_pages(source: Source) -> Source:
+    """Returns the source with an example for each page of a TIFF stack, under the stack's label."""
+    reader = source.reader
+    if not (isinstance(reader, ImageReader) and isinstance(reader.store, FileStore)):
+        return source
+    if not (found := reader.store.by_page()):
+        return source
+    return source.subset(found[1], reader=ImageReader(found[0], reader.channels, reader.rules))

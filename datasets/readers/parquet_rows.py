@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import io
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,13 +13,17 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 from slimtrain import files
-from slimtrain.datasets import listing, scan_cache, tables
+from slimtrain.datasets import listing, scans
 from slimtrain.datasets.readers import blocks
-from slimtrain.datasets.source import UnreadableError
+from slimtrain.datasets.readers.store import SeekableFile, UnreadableError
+from slimtrain.datasets.tables import table_files
 from slimtrain.errors import UserError
 
-# With larger groups, a window would hold too few to mix data that is sorted by class.
-_FEWEST_IN_A_WINDOW, _IN_A_WINDOW_OF_A_COPY = 16, 128
+# A window must hold many groups of rows to mix data that is sorted by class. So it grows with them,
+# up to this many times its usual size. That leaves it ten of Hugging Face's groups of 100 MB.
+_IN_A_WINDOW, _MOST_GROWTH = 16, 4
+# A file whose groups are so large that fewer would fit is copied, in groups of a 128th of a window.
+_FEWEST_IN_A_WINDOW, _IN_A_WINDOW_OF_A_COPY = 6, 128
 
 
 class ParquetRows(blocks.Blocks):
@@ -38,6 +42,13 @@ class ParquetRows(blocks.Blocks):
         self._places = np.split(places, np.flatnonzero(np.diff(of_group)) + 1)
         self.lengths, self.sizes = (np.bincount(of_group, x).astype(int) for x in (lengths, sizes))
         self._first_rows = np.cumsum([0, *(file[:, 0].sum() for file in groups)])
+
+    @property
+    def window_bytes(self) -> int:
+        wanted = min(
+            _IN_A_WINDOW * int(self.sizes.max(initial=0)), _MOST_GROWTH * blocks.WINDOW_BYTES
+        )
+        return max(super().window_bytes, wanted)
 
     def load(self, block: int) -> Mapping[str, Sequence[bytes]]:
         (number, *_), groups = self._places[block].T.tolist()
@@ -61,9 +72,7 @@ class ParquetRows(blocks.Blocks):
         return [listing.stem(os.path.basename(name)) for name in names]
 
     def column(self, name: str) -> Sequence[str] | None:
-        with opened(self._paths[0]) as file:
-            is_there = name in file.schema_arrow.names
-        return cells(self._paths, name) if is_there else None
+        return cells(self._paths, name) if name in headings(self._paths[0]) else None
 
     def version(self) -> object:
         return [files.version(path) for path in self._paths], self._columns
@@ -78,7 +87,7 @@ def opened(path: str, metadata: Any = None) -> Iterator[Any]:
     ):
         try:
             yield pq.ParquetFile(
-                _Seekable(file), metadata=metadata, buffer_size=1 << 20, pre_buffer=False
+                SeekableFile(file), metadata=metadata, buffer_size=1 << 20, pre_buffer=False
             )
         except pa.ArrowException as error:
             raise UserError(
@@ -91,7 +100,7 @@ def cells(paths: Sequence[str], column: str) -> list[str]:
     found: list[str] = []
     for path in paths:
         # The column's pieces lie between the images, so to read it fetches about the whole file.
-        own = scan_cache.if_remote("cells", path, functools.partial(_cells, path, column), column)
+        own = scans.if_remote("cells", path, functools.partial(_cells, path, column), column)
         # A million rows share the few strings of their classes.
         texts: dict[str, str] = {}
         found += (texts.setdefault(text, text) for text in own)
@@ -100,7 +109,35 @@ def cells(paths: Sequence[str], column: str) -> list[str]:
 
 def image_columns(path: str) -> list[str]:
     """Returns the columns that hold images, by their type or by the bytes in their first row."""
-    return scan_cache.if_remote("columns", path, functools.partial(_image_columns, path))
+    return scans.if_remote("columns", path, functools.partial(_image_columns, path))
+
+
+def has_only_paths(path: str, column: str) -> bool:
+    """Whether the first row names its image's file, in place of holding its bytes."""
+
+    def look() -> bool:
+        with opened(path) as file:
+            first = next(file.iter_batches(1, columns=[column], use_threads=False), None)
+        value = first and first[column][0].as_py()
+        return isinstance(value, dict) and not value["bytes"] and bool(value.get("path"))
+
+    return scans.if_remote("paths", path, look, column)
+
+
+def class_names(path: str) -> dict[str, list[str]]:
+    """Returns the classes of each column that Hugging Face has typed as a `ClassLabel`."""
+    metadata = _metadata(files.version(path)).metadata
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        # A column of lists has the type of their items as a `feature`, or in a list of one.
+        items = {name: one[0] if isinstance(one, list) else one for name, one in features.items()}
+        typed = {name: one.get("feature", one) for name, one in items.items()}
+        return {name: list(map(str, one["names"])) for name, one in typed.items() if "names" in one}
+    return {}
+
+
+def headings(path: str) -> list[str]:
+    return _metadata(files.version(path)).schema.to_arrow_schema().names
 
 
 def _image_columns(path: str) -> list[str]:
@@ -116,26 +153,6 @@ def _image_columns(path: str) -> list[str]:
     return [name for name in kinds if name in pairs or name in images]
 
 
-class _Seekable(io.RawIOBase):
-    """A `GFile` as pyarrow wants a file."""
-
-    def __init__(self, file: tf.io.gfile.GFile) -> None:
-        self._file = file
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        return self._file.read(size)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._file.seek(offset, whence)
-        return self.tell()
-
-    def tell(self) -> int:
-        return self._file.tell()
-
-
 @functools.lru_cache(maxsize=256)
 def _metadata(version: tuple[str, int, int]) -> Any:
     with opened(version[0]) as file:
@@ -146,7 +163,7 @@ def _cells(path: str, column: str) -> list[str]:
     with opened(path) as file:
         table = file.read([column], use_threads=False).flatten()
         values = table[0].to_pylist() if table.num_columns else [None] * file.metadata.num_rows
-    return [tables.cell(value) for value in values]
+    return [table_files.cell(value) for value in values]
 
 
 def _groups(path: str) -> np.ndarray:
@@ -169,16 +186,16 @@ def _bytes(column: Any) -> list[bytes]:
 def _in_small_groups(path: str, columns: Sequence[str]) -> str:
     """Returns the file, or if its groups are large, a copy of these columns in the cache."""
     rows, sizes, _ = _groups(path).T
-    if not (sizes[rows > 1] > blocks.WINDOW_BYTES // _FEWEST_IN_A_WINDOW).any():
+    if not (sizes[rows > 1] > _MOST_GROWTH * blocks.WINDOW_BYTES // _FEWEST_IN_A_WINDOW).any():
         return path
     length = max(1, blocks.WINDOW_BYTES // _IN_A_WINDOW_OF_A_COPY * rows.sum() // sizes.sum())
 
     def write(target: str) -> None:
-        scan_cache.check_room(path, int(sizes.sum()))
+        scans.check_room(path, int(sizes.sum()))
         with opened(path) as file:
             schema = pa.schema([file.schema_arrow.field(name) for name in columns])
             with pq.ParquetWriter(target, schema, use_dictionary=False, compression="none") as copy:
                 for batch in file.iter_batches(int(length), columns=columns, use_threads=False):
                     copy.write_batch(batch.select(columns))
 
-    return scan_cache.copy_of(path, write, columns)
+    return scans.copy_of(path, write, columns)

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
 from slimtrain import console, files
-from slimtrain.datasets import scan_cache
+from slimtrain.datasets import scans
 from slimtrain.errors import UserError
 
 ROW = np.dtype(
@@ -25,6 +25,7 @@ ROW = np.dtype(
 # A record is its length (8 bytes), a checksum (4), the data and another checksum (4).
 HEADER_BYTES, _FOOTER_BYTES = 12, 4
 _CACHE_VERSION = 5
+CLASS_TEXT_KEY = "image/class/text"
 
 # Unlike a dataset, this reader runs no op, so devices can still be set up after a scan. Unwrapping
 # it drops the notice that datasets are preferred.
@@ -33,15 +34,34 @@ _iterate_records = inspect.unwrap(tf.compat.v1.io.tf_record_iterator)
 
 def index_records(paths: Sequence[str], image_key: str, label_key: str | None) -> np.ndarray:
     """Returns a `ROW` for each record in the files. Damage to any of them is a `UserError`."""
+    return _cached("records", paths, image_key, label_key)
+
+
+def class_texts(paths: Sequence[str], image_key: str, label_key: str) -> dict[int, str]:
+    """Returns the name of each label, if the records give each just one."""
+    pairs = _cached("class_texts", paths, image_key, label_key).tolist()
+    names = {int(label): text for label, text in pairs}
+    return names if len(names) == len(pairs) and all(names.values()) else {}
+
+
+def _cached(kind: str, paths: Sequence[str], image_key: str, label_key: str | None) -> np.ndarray:
+    """One scan fills the caches of both kinds."""
     versions = [files.version(path) for path in paths]
+    key = _CACHE_VERSION, image_key, label_key, versions
 
     def scan() -> np.ndarray:
-        total = sum(size for _, size, _ in versions)
+        total, names = sum(size for _, size, _ in versions), set[tuple[int, str]]()
         with console.progress_bar("Counting records", total, "B", unit_scale=True) as bar:
-            scans = [_scan(path, n, image_key, label_key, bar) for n, path in enumerate(paths)]
-        return np.concatenate([np.empty(0, ROW), *scans])
+            rows = [_scan(x, n, image_key, label_key, names, bar) for n, x in enumerate(paths)]
+        found = {
+            "records": np.concatenate([np.empty(0, ROW), *rows]),
+            "class_texts": np.array(sorted(names) if label_key else [], str).reshape(-1, 2),
+        }
+        (other,) = found.keys() - {kind}
+        scans.cached(other, key, lambda: found[other])
+        return found[kind]
 
-    return scan_cache.cached("records", (_CACHE_VERSION, image_key, label_key, versions), scan)
+    return scans.cached(kind, key, scan)
 
 
 def texts(paths: Sequence[str], key: str) -> list[str]:
@@ -52,7 +72,7 @@ def texts(paths: Sequence[str], key: str) -> list[str]:
         values = (_features(record)[key].bytes_list.value for record in records)
         return np.array([next(iter(one), b"").decode(errors="replace").strip() for one in values])
 
-    return scan_cache.cached("texts", (key, [files.version(p) for p in paths]), scan).tolist()
+    return scans.cached("texts", (key, [files.version(p) for p in paths]), scan).tolist()
 
 
 def first_features(paths: Sequence[str]) -> Any:
@@ -64,6 +84,14 @@ def first_features(paths: Sequence[str]) -> Any:
     return None
 
 
+def single_value(features: Any, key: str) -> int | bytes | None:
+    """Returns a feature that is one integer or one string."""
+    if features is None or key not in features:
+        return None
+    values = [*features[key].int64_list.value, *features[key].bytes_list.value]
+    return values[0] if len(values) == 1 else None
+
+
 def uncompressed(path: str) -> str:
     """Returns the file, or if it is compressed, a plain copy in the cache."""
     if not (compression := _beginning(path)[0]):
@@ -73,12 +101,12 @@ def uncompressed(path: str) -> str:
         with tf.io.TFRecordWriter(target) as writer:
             try:
                 for record in _iterate_records(path, compression):
-                    scan_cache.check_room(path, len(record))
+                    scans.check_room(path, len(record))
                     writer.write(record)
             except tf.errors.DataLossError:
                 raise UserError(f"{path} is cut off or corrupt. Copy it again.") from None
 
-    return scan_cache.copy_of(path, write)
+    return scans.copy_of(path, write)
 
 
 def record_name(path: str, number: int) -> str:
@@ -114,13 +142,21 @@ def _features(record: bytes) -> Any:
     return tf.train.Example.FromString(record).features.feature
 
 
-def _scan(path: str, file: int, image_key: str, label_key: str | None, bar: tqdm) -> np.ndarray:
+def _scan(
+    path: str,
+    file: int,
+    image_key: str,
+    label_key: str | None,
+    names: set[tuple[int, str]],
+    bar: tqdm,
+) -> np.ndarray:
     rows: list[tuple[int, ...]] = []
     offset, (plain, records) = 0, _opened(path)
     size, share = files.version(plain)[1], files.version(path)[1]
     with _reading(path), contextlib.suppress(tf.errors.DataLossError):
         for record in records:
-            label, image = _parse(record, image_key, label_key, record_name(path, len(rows)))
+            label, text, image = _parse(record, image_key, label_key, record_name(path, len(rows)))
+            names.add((label, text))
             checksum = zlib.crc32(image)
             rows.append((file, len(rows), offset, label, checksum, len(record), plain != path))
             length = HEADER_BYTES + len(record) + _FOOTER_BYTES
@@ -135,7 +171,9 @@ def _scan(path: str, file: int, image_key: str, label_key: str | None, bar: tqdm
     return np.array(rows, ROW)
 
 
-def _parse(record: bytes, image_key: str, label_key: str | None, name: str) -> tuple[int, bytes]:
+def _parse(
+    record: bytes, image_key: str, label_key: str | None, name: str
+) -> tuple[int, str, bytes]:
     try:
         features = _features(record)
     except DecodeError:
@@ -148,7 +186,8 @@ def _parse(record: bytes, image_key: str, label_key: str | None, name: str) -> t
         missing = f"single integer under {label_key!r}"
     else:
         label = features[label_key].int64_list.value[0] if label_key else 0
-        return label, features[image_key].bytes_list.value[0]
+        text = b"".join(features[CLASS_TEXT_KEY].bytes_list.value).decode(errors="replace")
+        return label, text.strip(), features[image_key].bytes_list.value[0]
     raise UserError(
         f"{name} has no {missing}. Write one there. Its keys: {', '.join(sorted(features))}"
     )

@@ -15,14 +15,19 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from slimtrain import files
-from slimtrain.datasets import images, listing, parallel, scan_cache
-from slimtrain.datasets.pixel_rules import AS_SLIM
-from slimtrain.datasets.readers import record_index
+from slimtrain.datasets import listing, scans
+from slimtrain.datasets.readers import blocks, decoding, record_index
 from slimtrain.datasets.readers.blocks import BlockStore
 from slimtrain.datasets.readers.image_reader import ImageReader
-from slimtrain.datasets.readers.record_blocks import RECORD, RecordBlocks
-from slimtrain.datasets.readers.store import Store
-from slimtrain.datasets.source import Column, Example, UnreadableError
+from slimtrain.datasets.readers.pixel_rules import AS_SLIM
+from slimtrain.datasets.readers.store import (
+    BlockLayout,
+    Example,
+    GraphArray,
+    Store,
+    UnreadableError,
+)
+from slimtrain.errors import UserError
 
 KEYS = {
     "image": "image/encoded",
@@ -44,6 +49,47 @@ class Schema:
     channels: int = 3
     default_format: bytes = b""
     default_side: int = 0
+
+
+RECORD = "record"
+
+
+class RecordBlocks(blocks.Blocks):
+    """The records that `rows` point to, in the order of their plain files. Each is one part."""
+
+    parts, is_remote = (RECORD,), True
+
+    def __init__(self, paths: Sequence[str], rows: np.ndarray) -> None:
+        self._paths, self._rows = paths, rows
+        starts = rows["offset"] + record_index.HEADER_BYTES
+        self._spans = np.stack([starts, starts + rows["length"]], 1)
+        of_record = blocks.remote_blocks(rows["file"], *self._spans.T)
+        self.lengths, self.sizes = np.bincount(of_record), np.bincount(of_record, rows["length"])
+
+    def load(self, block: int) -> Mapping[str, Sequence[bytes]]:
+        first = self.starts[block]
+        spans = self._spans[first : first + self.lengths[block]].tolist()
+        start, size = spans[0][0], spans[-1][1] - spans[0][0]
+        try:
+            data = files.peek(self._paths[self._rows["file"][first]], start, size)
+        except UserError as error:
+            raise UnreadableError(str(error)) from error
+        if len(data) < size:
+            raise UnreadableError("its file has changed since the run began")
+        return {RECORD: [data[at - start : end - start] for at, end in spans]}
+
+    def name_of(self, example: int) -> str:
+        row = self._rows[example]
+        return record_index.record_name(self._paths[row["file"]], row["number"])
+
+    def stems(self) -> Sequence[str]:
+        return [""] * len(self._rows)
+
+    def column(self, name: str) -> None:
+        """Like the stems, that is `RecordStore`'s to tell."""
+
+    def version(self) -> object:
+        return [files.version(path) for path in self._paths]
 
 
 class RecordStore(Store):
@@ -73,19 +119,27 @@ class RecordStore(Store):
         self._names_in = functools.cache(
             lambda file: record_index.texts([paths[file]], name_key or FILE_NAME_KEY)
         )
-        self._path_column = Column(self._plain_paths, tf.string)
-        self._file_column = Column(rows["file"], tf.int32)
-        self._offset_column = Column(rows["offset"], tf.int64)
+        self._path_column = GraphArray(self._plain_paths, tf.string)
+        self._file_column = GraphArray(rows["file"], tf.int32)
+        self._offset_column = GraphArray(rows["offset"], tf.int64)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @functools.cached_property
-    def in_blocks(self) -> BlockStore | None:
+    def _blocks(self) -> BlockStore | None:
         if all(files.is_local(self._plain_paths[file]) for file in np.unique(self.rows["file"])):
             return None
         order = np.lexsort((self.rows["offset"], self.rows["file"]))
         return BlockStore(RecordBlocks(self._plain_paths, self.rows[order]), np.argsort(order))
+
+    @property
+    def block_layout(self) -> BlockLayout | None:
+        return None if self._blocks is None else self._blocks.block_layout
+
+    def fetch_each(self, indices: tf.data.Dataset, parts: Collection[str]) -> tf.data.Dataset:
+        fetch = super().fetch_each if self._blocks is None else self._blocks.fetch_each
+        return fetch(indices, parts)
 
     def name_of(self, index: int, part: str = "image") -> str:
         row, stem = self.rows[index], self._name_key and self._stem(index)
@@ -102,11 +156,11 @@ class RecordStore(Store):
             return " ".join([*texts, *map(str, feature.int64_list.value)])
 
         def scan() -> np.ndarray:
-            return np.array(list(parallel.in_order(cell, range(len(self)), f"Reading {name}")))
+            return np.array(list(scans.in_order(cell, range(len(self)), f"Reading {name}")))
 
         if name not in self.features(0):
             return None
-        return scan_cache.cached("texts", (self.version(), name), scan).tolist()
+        return scans.cached("texts", (self.version(), name), scan).tolist()
 
     def version(self) -> object:
         rows = hashlib.sha256(self.rows.tobytes()).hexdigest()
@@ -116,8 +170,8 @@ class RecordStore(Store):
         return type(self)(self._paths, self.rows[indices], self._keys, self._name_key)
 
     def fetch(self, index: tf.Tensor, parts: Collection[str]) -> Example:
-        if self.in_blocks is not None:
-            return self.in_blocks.fetch(index, parts)
+        if self._blocks is not None:
+            return self._blocks.fetch(index, parts)
         from_offset = tf.raw_ops.TFRecordDatasetV2(
             filenames=[self._path_column[self._file_column[index]]],
             byte_offsets=[self._offset_column[index]],
@@ -143,8 +197,8 @@ class RecordStore(Store):
             raise UnreadableError("its file has changed or gone since the run began") from error
 
     def _record(self, index: int, part: str) -> bytes:
-        if self.in_blocks is not None:
-            return self.in_blocks.take(index, RECORD, part == "image")
+        if self._blocks is not None:
+            return self._blocks.take(index, RECORD, part == "image")
         row = self.rows[index]
         with tf.io.gfile.GFile(self._plain_paths[row["file"]], "rb") as file:
             file.seek(int(row["offset"]) + record_index.HEADER_BYTES)
@@ -166,9 +220,7 @@ class Records(ImageReader):
         super().__init__(store, schema.channels, AS_SLIM)
         self._schema = schema
 
-    @property
     def checksums(self) -> np.ndarray:
-        """The CRC-32 of each record's image."""
         return self.store.rows["checksum"]
 
     def from_stored(self, stored: Example) -> Example:
@@ -190,9 +242,9 @@ class Records(ImageReader):
         )
         return {"image": tf.ensure_shape(image, [None, None, schema.channels])}
 
-    def read_slowly(self, index: int, least_side: int | None = None) -> dict[str, np.ndarray]:
+    def read_reduced(self, index: int, side: int) -> np.ndarray:
         """Gives the image at its whole size, as slim did."""
-        return {"image": self.pixels(index)}
+        return self.pixels(index)
 
     def pixels(self, index: int, least_side: int | None = None) -> np.ndarray:
         schema, features = self._schema, self.store.features(index)
@@ -205,4 +257,6 @@ class Records(ImageReader):
         fits = min(height, width) > 0 and len(data) == height * width * schema.channels
         if kind in _RAW and fits:
             return np.frombuffer(data, np.uint8).reshape(height, width, -1)
-        return images.decode_slowly(data, schema.channels, rules=self.rules, least_side=least_side)
+        return decoding.decode_slowly(
+            data, schema.channels, rules=self.rules, least_side=least_side
+        )

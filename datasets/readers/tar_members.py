@@ -6,40 +6,45 @@ import json
 import os
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from slimtrain import archives, files, limits
-from slimtrain.datasets import listing, parallel, scan_cache, tables, vocabulary
+from slimtrain.datasets import listing, naming, scans
 from slimtrain.datasets.readers import blocks
-from slimtrain.datasets.source import UnreadableError
+from slimtrain.datasets.readers.store import UnreadableError
+from slimtrain.datasets.tables import table_files
 from slimtrain.errors import UserError
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _IN_A_WINDOW = 256
 _MOST_LABEL_BYTES = 1 << 20
 _FIRST_MEMBERS = 16
-_ROLES = vocabulary.IMAGE | vocabulary.MASK | vocabulary.LABEL
+_ROLES = naming.IMAGE | naming.MASK
+
+
+class Fields(NamedTuple):
+    """The fields of the image, the mask and the label, as `first_fields` names them.
+
+    The image may have any extension. With `dotted_keys`, a key ends at the last dot.
+    """
+
+    image: str
+    mask: str | None = None
+    label: str | None = None
+    dotted_keys: bool = False
 
 
 class TarMembers(blocks.Blocks):
-    """The examples of some shards.
+    """The examples of some shards. They have masks if the fields name those and no label."""
 
-    Args:
-        paths: The shards.
-        mask_field: The field of the masks, as `fields` names it, if there are any.
-        label_field: That of the labels, if those are wanted in place of the masks.
-    """
-
-    def __init__(
-        self, paths: Sequence[str], mask_field: str | None, label_field: str | None
-    ) -> None:
-        self.parts = ("image", "label") if mask_field and not label_field else ("image",)
-        self._paths, self._fields = paths, (mask_field, label_field)
+    def __init__(self, paths: Sequence[str], fields: Fields) -> None:
+        self.parts = ("image", "label") if fields.mask and not fields.label else ("image",)
+        self._paths, self._fields = paths, fields
         self._plain_paths = [_uncompressed(path) for path in paths]
-        self._rows = rows = scan_cache.cached("shards", self.version(), self._scan)
+        self._rows = rows = scans.cached("shards", self.version(), self._scan)
         self.is_remote = not all(map(files.is_local, self._plain_paths))
         starts, sizes = rows["image"].T
         if self.is_remote:
@@ -74,27 +79,32 @@ class TarMembers(blocks.Blocks):
         return [os.path.basename(key.decode(errors="replace")) for key in self._rows["key"]]
 
     def column(self, name: str) -> Sequence[str] | None:
-        texts = (field for field, value in fields(self._paths[0]).items() if value is not None)
-        field = next((one for one in texts if one.rpartition(":")[2] == name), None)
-        return TarMembers(self._paths, self._fields[0], field).labels() if field else None
+        field = text_fields(self._paths[0], self._fields.dotted_keys).get(name)
+        return (
+            TarMembers(self._paths, self._fields._replace(label=field)).labels() if field else None
+        )
 
     def version(self) -> object:
         return _CACHE_VERSION, [files.version(path) for path in self._paths], self._fields
 
     def _scan(self) -> np.ndarray:
         numbers = range(len(self._paths))
-        shards = list(parallel.in_order(self._scan_shard, numbers, "Counting", "shard"))
+        shards = list(scans.in_order(self._scan_shard, numbers, "Counting", "shard"))
         kind = np.result_type(*(shard.dtype for shard in shards))
         return np.concatenate([shard.astype(kind) for shard in shards])
 
     def _scan_shard(self, number: int) -> np.ndarray:
-        (mask_field, label_field), path = self._fields, self._paths[number]
+        (image_field, mask_field, label_field, dotted_keys), path = (
+            self._fields,
+            self._paths[number],
+        )
         spans: dict[str, dict[str, tuple[int, int]]] = {"image": {}, "label": {}}
         labels: dict[str, bytes] = {}
         for member, content in _members(path, self._plain_paths[number]):
-            key, field = _key_and_field(member.name)
+            key, field = _key_and_field(member.name, dotted_keys)
             if listing.is_image_name(member.name):
-                part = "label" if field == mask_field else "" if _is_mask(field) else "image"
+                is_image = field.rpartition(".")[0] == image_field.rpartition(".")[0]
+                part = "label" if field == mask_field else "image" if is_image else ""
                 span = member.offset_data, member.size if member.size <= limits.IMAGE_BYTES else 0
                 if part and spans[part].setdefault(key, span) != span:
                     raise UserError(f"{path} has two images called {key}. Give each its own name.")
@@ -112,7 +122,7 @@ class TarMembers(blocks.Blocks):
         return np.array(rows, [*kinds, ("image", "<i8", 2), ("label", "<i8", 2)])
 
 
-def fields(path: str) -> dict[str, str | None]:
+def first_fields(path: str, dotted_keys: bool) -> dict[str, str | None]:
     """Returns the fields of a shard's first example: each image's as None, and the rest as text.
 
     A field is the end of a member's name, such as `cls` or `seg.png`, or `json:` and a key.
@@ -121,7 +131,7 @@ def fields(path: str) -> dict[str, str | None]:
 
     def look() -> dict[str, dict[str, str | None]]:
         for member, content in itertools.islice(_members(path, path), _FIRST_MEMBERS):
-            key, field = _key_and_field(member.name)
+            key, field = _key_and_field(member.name, dotted_keys)
             values = (
                 {field: None} if listing.is_image_name(member.name) else _values(field, content)
             )
@@ -130,23 +140,21 @@ def fields(path: str) -> dict[str, str | None]:
 
     # A shard that is cut off is known by what precedes the cut, and refused when it is read.
     with contextlib.suppress(UserError):
-        found = scan_cache.if_remote("fields", path, look)
+        found = scans.if_remote("fields", path, look, dotted_keys)
     return next((one for one in found.values() if None in one.values()), {})
 
 
-def mask_among(first: Mapping[str, str | None]) -> str | None:
-    """Returns the field of the masks: one that says so, or a PNG beside another image."""
-    images = [field for field, value in first.items() if value is None]
-    found = [field for field in images if _is_mask(field)] or [f for f in images if f == "png"]
-    return found[0] if found and len(images) > 1 else None
+def text_fields(path: str, dotted_keys: bool) -> dict[str, str]:
+    """Returns the fields that hold no image, by what a spec calls them: a JSON key by itself."""
+    fields = first_fields(path, dotted_keys).items()
+    return {field.rpartition(":")[2]: field for field, value in fields if value is not None}
 
 
-def _is_mask(field: str) -> bool:
-    return vocabulary.has(field, vocabulary.MASK)
-
-
-def _key_and_field(name: str) -> tuple[str, str]:
-    """Unlike WebDataset's own reader, this lets a key have dots, as `cat.1.jpg` has."""
+def _key_and_field(name: str, dotted_keys: bool) -> tuple[str, str]:
+    if not dotted_keys:
+        folder, slash, file = name.rpartition("/")
+        key, _, field = file.partition(".")
+        return folder + slash + key, field.lower()
     key, _, field = name.rpartition(".")
     start, _, role = key.rpartition(".")
     return (start, f"{role}.{field}".lower()) if start and role in _ROLES else (key, field.lower())
@@ -163,7 +171,7 @@ def _values(field: str, content: IO[bytes]) -> dict[str, str]:
     named = (
         {f"{field}:{k}": x for k, x in value.items()} if isinstance(value, dict) else {field: value}
     )
-    return {name: tables.cell(one) for name, one in named.items()}
+    return {name: table_files.cell(one) for name, one in named.items()}
 
 
 def _members(name: str, path: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
@@ -185,6 +193,6 @@ def _read_spans(file: Any, wanted: Iterable[tuple[int, int]]) -> dict[tuple[int,
 
 
 def _uncompressed(path: str) -> str:
-    if not scan_cache.if_remote("tars", path, lambda: archives.is_compressed(path)):
+    if not scans.if_remote("tars", path, lambda: archives.is_compressed(path)):
         return path
-    return scan_cache.copy_of(path, lambda target: archives.decompress(path, target))
+    return scans.copy_of(path, lambda target: archives.decompress(path, target))

@@ -1,1 +1,1 @@
-"""Images with masks: the layouts that people keep them in, and the checks before a run."""
+"""Masks: decoding them, their classes, and the checks before a run."""

@@ -67,7 +67,7 @@ def parse(text: str) -> LabelMap:
 def _value(text: str) -> int | None:
     if text == "*":
         return None
-    return masks.of_colour(int(text[1:], 16)) if text.startswith("#") else int(text)
+    return masks.colour_value(int(text[1:], 16)) if text.startswith("#") else int(text)
 
 
 def _entries_in(path: str) -> list[tuple[str, str]]:

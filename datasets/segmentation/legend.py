@@ -2,15 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from slimtrain.datasets import images, label_file, vocabulary
-from slimtrain.datasets.label_file import ClassList
-from slimtrain.datasets.listing import Folder
+from slimtrain.datasets import naming
+from slimtrain.datasets.labels import label_file
+from slimtrain.datasets.labels.label_file import ClassList
+from slimtrain.datasets.readers import decoding
 from slimtrain.datasets.readers.store import Store
-from slimtrain.datasets.segmentation import colour_table, masks
+from slimtrain.datasets.segmentation import masks
 from slimtrain.datasets.segmentation.label_map import LabelMap
+from slimtrain.datasets.tables import table_files
 from slimtrain.errors import UserError
 
 Names = Mapping[int, str]
@@ -25,33 +28,29 @@ class Legend(NamedTuple):
     colours: LabelMap | None = None
 
 
-def exists(folders: Sequence[Folder]) -> bool:
-    return any(label_file.candidates(folders))
-
-
-def find(folders: Sequence[Folder], labels: Callable[[], set[int]], store: Store | None) -> Legend:
+def find(paths: Iterable[str], labels: Callable[[], set[int]], store: Store | None) -> Legend:
     """Returns the first file that names the classes, or else a legend without names.
 
     Args:
-        folders: Where to look.
+        paths: The files that may.
         labels: Gives those that the masks hold.
         store: The masks, if nothing else tells what their values mean. Without them, only a
             `labels.txt` counts. A file of another name counts only if it fits them.
     """
-    for path in label_file.candidates(folders):
+    for path in paths:
         is_binding = os.path.basename(path) == label_file.FILE_NAME
         if not (is_binding or store):
             continue
         if store and (found := _by_colour(path, labels, store)):
             return found
         with contextlib.suppress(*() if is_binding else (UserError,)):
-            if not colour_table.read(path) and (names := _by_value(label_file.read(path), labels)):
+            if not _read_colours(path) and (names := _by_value(label_file.read(path), labels)):
                 return Legend(path, names)
     return Legend(None, {})
 
 
 def _by_colour(path: str, labels: Callable[[], set[int]], store: Store) -> Legend | None:
-    if not (table := colour_table.read(path)):
+    if not (table := _read_colours(path)):
         return None
     if palette := _palette(store):
         # Such masks hold their labels already, and their colours only show which is which.
@@ -68,10 +67,10 @@ def _by_colour(path: str, labels: Callable[[], set[int]], store: Store) -> Legen
 
 
 def _palette(store: Store) -> list[int]:
-    with images.opened(store.fetch_slowly(0, "label")) as image:
+    with decoding.opened(store.fetch_slowly(0, "label")) as image:
         channels = bytes(image.getpalette() or ()) if image.mode == "P" else b""
     return [
-        masks.of_colour(int.from_bytes(channels[n : n + 3])) for n in range(0, len(channels), 3)
+        masks.colour_value(int.from_bytes(channels[n : n + 3])) for n in range(0, len(channels), 3)
     ]
 
 
@@ -81,7 +80,7 @@ def _by_value(listed: ClassList, labels: Callable[[], set[int]]) -> Names:
         return names
     used = labels() - ({_WHITE} if len(names) <= _WHITE else set())
     # Names without numbers may leave the background out.
-    if not listed.is_numbered and not vocabulary.is_background(names[0]):
+    if not listed.is_numbered and not naming.is_background(names[0]):
         if max(used, default=0) == len(names):
             names = dict(enumerate(["background", *names.values()]))
         elif used - {0} and max(used) < len(names) - 1:
@@ -90,3 +89,52 @@ def _by_value(listed: ClassList, labels: Callable[[], set[int]]) -> Names:
                 "count from 0 or from 1. Write each with its label, such as 1:road"
             )
     return names if listed.is_binding or used <= {0, *names} else {}
+
+
+_HEX = re.compile(r"#([0-9a-fA-F]{6})")
+_SEVERAL = re.compile(r"[(\[]?\s*\d{1,3}([\s,]+\d{1,3})*\s*[)\]]?", re.ASCII)
+_CHANNELS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
+
+
+def _read_colours(path: str) -> dict[int, str] | None:
+    """Returns each class's name by its value in the masks, or None if the file has no colours.
+
+    The classes are in the file's order, but for a background, which comes first.
+    """
+    table = table_files.read(path, _entry, table_files.SEPARATORS + ":")
+    if table is None:
+        return None
+    first = next(at for at, row in enumerate(table.rows) if _entry(row.cells, table.separator))
+    header = naming.words(" ".join(table.rows[first - 1].cells)) if first else []
+    order = [_CHANNELS[word] for word in header if word in _CHANNELS]
+    names: dict[int, str] = {}
+    for row in table.rows[first:]:
+        if not (entry := _entry(row.cells, table.separator)):
+            raise UserError(
+                f"{table.at(row)}. Write each class as name,red,green,blue from 0 to 255."
+            )
+        name, channels = entry
+        if sorted(order) == [0, 1, 2]:
+            channels = [channels[order.index(channel)] for channel in range(3)]
+        if names.setdefault(masks.colour_value(int.from_bytes(channels)), name) != name:
+            raise UserError(
+                f"{table.at(row)}, which gives a colour again. Give each class its own."
+            )
+    return dict(sorted(names.items(), key=lambda pair: not naming.is_background(pair[1])))
+
+
+def _entry(cells: Sequence[str], separator: str) -> tuple[str, list[int]] | None:
+    """Returns a row's name, and its colour: the last three numbers, which may follow an id."""
+    numbers: list[int] = []
+    words: list[str] = []
+    for cell in (cell.removesuffix(".0") for cell in cells if cell):
+        if colour := _HEX.fullmatch(cell):
+            numbers += bytes.fromhex(colour[1])
+        elif _SEVERAL.fullmatch(cell):
+            numbers += map(int, re.findall(r"\d+", cell))
+        else:
+            words.append(cell)
+    if not words or len(numbers) not in (3, 4) or max(numbers[-3:]) > 255:
+        return None
+    # After CVAT's name and colour come a class's parts and actions.
+    return words[0] if separator != " " else " ".join(words), numbers[-3:]

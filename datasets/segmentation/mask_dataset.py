@@ -1,31 +1,34 @@
 """A dataset of images and masks, whatever its layout."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Mapping, Sequence
 
 from slimtrain import errors
 from slimtrain.console import log
-from slimtrain.datasets import split_names
-from slimtrain.datasets.layout_dataset import LayoutDataset
-from slimtrain.datasets.layouts.detection import Detected
-from slimtrain.datasets.layouts.found import Pairs
-from slimtrain.datasets.location import TFDS
-from slimtrain.datasets.pixel_rules import PixelRules
-from slimtrain.datasets.request import Request
+from slimtrain.datasets.dataset import Request
+from slimtrain.datasets.declared_dataset import DeclaredDataset
+from slimtrain.datasets.detect.query import Query
+from slimtrain.datasets.detect.search import Detected
+from slimtrain.datasets.formats.split import MaskFiles
+from slimtrain.datasets.readers.pixel_rules import PixelRules
 from slimtrain.datasets.segmentation import classes, deeplab_datasets, legend, mask_survey
 from slimtrain.datasets.segmentation import label_map as label_maps
 from slimtrain.datasets.segmentation.label_map import LabelMap
 from slimtrain.datasets.segmentation.mask_survey import Survey
 from slimtrain.datasets.segmentation.masked_images import MaskedImages, SegmentationSource
 from slimtrain.datasets.source import Source
+from slimtrain.datasets.spec import TFDS
+from slimtrain.datasets.splits import split_names
 from slimtrain.datasets.targets import Masks, Targets
 from slimtrain.errors import UserError
 
 _EXPECTED = (
     "Set --dataset_dir to a folder with images/ and masks/, with records such as "
-    "train-00000-of-00004.tfrecord, or laid out as VOC, Cityscapes, ADE20K or COCO."
+    "train-00000-of-00004.tfrecord, or with the annotations of COCO, YOLO or LabelMe."
 )
 
 
@@ -40,31 +43,37 @@ class _Stated:
     table: LabelMap | None
 
 
-class MaskDataset(LayoutDataset):
+class MaskDataset(DeclaredDataset):
     """Images with masks. A split's masks are all checked as it is read.
-
-    Unless the hints need labels, masks that are absent or unusable are left out and not refused.
 
     Args:
         path: Where the data lies.
-        detected: What was found there.
+        found: Its spec, and what reading that gave.
+        query: What the user said of the data.
         rules: What the user said of the pixels.
         stated: What the user said of the masks.
         threshold: The least value that is of class 1, if there are only that and class 0.
+        needs_labels: If False, masks that are absent or unusable are left out and not refused.
     """
 
     def __init__(
         self,
         path: str | None,
-        detected: Detected,
+        found: Detected,
+        query: Query,
         rules: PixelRules,
         stated: Masks,
         threshold: int | None = None,
+        needs_labels: bool = True,
     ) -> None:
         if threshold and stated.label_map:
             raise UserError("--mask_threshold and --label_map both give the labels. Drop one.")
-        super().__init__(path, detected, rules)
-        self._stated, self._threshold = stated, threshold
+        super().__init__(path, found, query, rules)
+        self._stated, self._threshold, self._needs_labels = stated, threshold, needs_labels
+
+    @property
+    def splits(self) -> Sequence[str | None]:
+        return super().splits if self._needs_labels else list(self._splits)
 
     def every_split(
         self, names: Sequence[str] | None = None, validation_fraction: float | None = None
@@ -72,7 +81,7 @@ class MaskDataset(LayoutDataset):
         """A split that is held out may have no masks."""
         if validation_fraction:
             return super().every_split(names, validation_fraction)
-        chosen = [self._choose(Request(self.path, name)) for name in names or self._found.splits]
+        chosen = [self._choose(Request(self.path, name)) for name in names or self._splits]
         return [
             self._source(
                 name,
@@ -93,7 +102,7 @@ class MaskDataset(LayoutDataset):
                 ignore_label=targets.ignore_label if ignore_label is None else ignore_label,
                 label_map=stated.label_map or (None if self._threshold else targets.label_map),
             )
-        return self._source(self._choose(request), stated, self._hints.needs_labels)
+        return self._source(self._choose(request), stated, self._needs_labels)
 
     def _choose(self, request: Request) -> str | None:
         # A set for validation is often all that there is of a published dataset.
@@ -102,18 +111,18 @@ class MaskDataset(LayoutDataset):
             request = dataclasses.replace(request, default_split="val")
         return super()._choose(dataclasses.replace(request, split_flag="the split"))
 
-    def _pairs(self, split: str | None) -> Pairs:
+    def _pairs(self, split: str | None) -> MaskFiles:
         pairs = self._open(split)
-        assert isinstance(pairs, Pairs)
+        assert isinstance(pairs, MaskFiles)
         return pairs
 
     def _source(self, split: str | None, given: Masks, needs_labels: bool) -> SegmentationSource:
-        pairs, description = self._pairs(split), self._found.splits[split].description
+        pairs, description = self._pairs(split), self._splits[split].description
         table = label_maps.parse(given.label_map) if given.label_map else None
         labels: Mapping[int, int] | None = None
         try:
             if "label" not in pairs.store.parts:
-                raise UserError(pairs.no_masks or f"no masks go with {description}. {_EXPECTED}")
+                raise UserError(pairs.no_masks or self._no_masks(description))
             survey = self._survey(pairs)
             if not (table or given.count or self._threshold):
                 table = self._from_one(pairs)
@@ -142,7 +151,20 @@ class MaskDataset(LayoutDataset):
             is_official=bool(known and split),
         )
 
-    def _survey(self, pairs: Pairs) -> Survey:
+    def _no_masks(self, description: str) -> str:
+        others = (path for folder in self._listing.walk() for path in folder.other_files)
+        kinds = collections.Counter(os.path.splitext(path)[1].lower() for path in others)
+        unread = [
+            f"{count:,} of {kind}" for kind, count in kinds.most_common(3) if kind and count > 1
+        ]
+        remark = (
+            f" These files are no annotations in a known format: {', '.join(unread)}."
+            if unread
+            else ""
+        )
+        return f"no masks go with {description}.{remark} {_EXPECTED}"
+
+    def _survey(self, pairs: MaskFiles) -> Survey:
         return mask_survey.survey(pairs.store, may_be_lossy=bool(self._threshold))
 
     @functools.cached_property
@@ -155,13 +177,9 @@ class MaskDataset(LayoutDataset):
                     values |= self._survey(pairs).first.keys()
         return values
 
-    def _from_one(self, pairs: Pairs) -> LabelMap | None:
+    def _from_one(self, pairs: MaskFiles) -> LabelMap | None:
         """Returns a table that leaves no empty class 0, for masks such as trimaps of 1, 2 and 3."""
-        if (
-            not self._found.may_start_at_one
-            or self._stated.dataset
-            or legend.exists(self._found.folders)
-        ):
+        if not self.spec.counts_from_one or self._stated.dataset or self.spec.class_files:
             return None
         values = self._values - {255}
         if len(values) < 2 or values != set(range(1, len(values) + 1)):
@@ -171,13 +189,14 @@ class MaskDataset(LayoutDataset):
         return table
 
     def _complete(
-        self, pairs: Pairs, given: Masks, table: LabelMap | None, has_masks: bool
+        self, pairs: MaskFiles, given: Masks, table: LabelMap | None, has_masks: bool
     ) -> _Stated:
         """Completes what the user gave from the files of classes, the layout and the dataset."""
         dataset = given.dataset if given.dataset in deeplab_datasets.DATASETS else None
         if given.dataset and not dataset and not given.dataset.startswith(TFDS):
             self._tell("%r is none of %s.", given.dataset, ", ".join(deeplab_datasets.DATASETS))
-        dataset = dataset or (None if table else pairs.dataset)
+        own = self.spec.dataset if self.spec.dataset in deeplab_datasets.DATASETS else None
+        dataset = dataset or (None if table else own)
         known = deeplab_datasets.DATASETS.get(dataset or "")
         ignore_label = pairs.ignore_label if given.ignore_label is None else given.ignore_label
         if ignore_label is None and known:
@@ -190,7 +209,11 @@ class MaskDataset(LayoutDataset):
             return set(map(own, self._values - {pairs.ignored_value})) - {ignore_label}
 
         is_open = has_masks and not (table or self._threshold or pairs.label_map or known)
-        found = legend.find(self._found.folders, labels, pairs.store if is_open else None)
+        found = legend.find(
+            map(self._listing.locate, self.spec.class_files),
+            labels,
+            pairs.store if is_open else None,
+        )
         if found.path:
             self._tell("Class names: %s.", found.path)
         names = found.names or (not table and pairs.class_names) or {}
@@ -206,7 +229,7 @@ class MaskDataset(LayoutDataset):
         )
 
     def _checked(
-        self, pairs: Pairs, survey: Survey, stated: _Stated
+        self, pairs: MaskFiles, survey: Survey, stated: _Stated
     ) -> tuple[_Stated, dict[int, int]]:
         """Returns all that is known of the labels, and the label of each value in the masks."""
         store, ignore_label, total = pairs.store, stated.ignore_label, stated.num_classes

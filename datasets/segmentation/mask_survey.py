@@ -7,10 +7,10 @@ import functools
 import numpy as np
 
 from slimtrain import errors
-from slimtrain.datasets import images, parallel, scan_cache
-from slimtrain.datasets.readers.store import Store
+from slimtrain.datasets import scans
+from slimtrain.datasets.readers import decoding
+from slimtrain.datasets.readers.store import Store, UnreadableError
 from slimtrain.datasets.segmentation import masks
-from slimtrain.datasets.source import UnreadableError
 from slimtrain.errors import UserError
 
 _CACHE_VERSION = 2
@@ -39,7 +39,7 @@ class _Seen:
 def survey(store: Store, *, may_be_lossy: bool = False) -> Survey:
     """Raises `UserError` for a mask that cannot be used, as a JPEG unless it `may_be_lossy`."""
     key = (_CACHE_VERSION, store.version(), may_be_lossy)
-    values, first, pixels = scan_cache.cached(
+    values, first, pixels = scans.cached(
         "masks", key, lambda: _survey(store, may_be_lossy)
     ).T.tolist()
     return Survey(dict(zip(values, first, strict=True)), dict(zip(values, pixels, strict=True)))
@@ -50,7 +50,7 @@ def _survey(store: Store, may_be_lossy: bool) -> np.ndarray:
     pixels: collections.Counter[int] = collections.Counter()
     faults = []
     look = functools.partial(_look, store, may_be_lossy)
-    for index, seen in enumerate(parallel.in_order(look, range(len(store)), "Checking masks")):
+    for index, seen in enumerate(scans.in_order(look, range(len(store)), "Checking masks")):
         faults += [seen.fault] if seen.fault else []
         first |= {value: index for value in seen.pixels if value not in first}
         pixels.update(seen.pixels)
@@ -70,7 +70,7 @@ def _survey(store: Store, may_be_lossy: bool) -> np.ndarray:
 
 def _look(store: Store, may_be_lossy: bool, index: int) -> _Seen:
     try:
-        size = images.size_of(store.fetch_slowly(index, "image"), upright=store.upright)
+        size = decoding.size_of(store.fetch_slowly(index, "image"), upright=store.upright)
     except UnreadableError:
         size = None  # The pipeline names such an image, and goes on without it.
     try:

@@ -10,11 +10,11 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from slimtrain.datasets.pixel_rules import PixelRules
 from slimtrain.datasets.readers.image_reader import ImageReader
-from slimtrain.datasets.readers.store import Store
+from slimtrain.datasets.readers.pixel_rules import PixelRules
+from slimtrain.datasets.readers.store import Example, Store
 from slimtrain.datasets.segmentation import mask_survey, masks
-from slimtrain.datasets.source import Example, Source
+from slimtrain.datasets.source import Source
 
 
 class MaskedImages(ImageReader):
@@ -40,8 +40,7 @@ class MaskedImages(ImageReader):
             example["weight"] = tf.cast(masks.decode(data["weight"]), tf.float32)
         return example
 
-    def read_slowly(self, index: int, least_side: int | None = None) -> dict[str, np.ndarray]:
-        """Gives the image at its whole size, which is its mask's."""
+    def read_slowly(self, index: int) -> dict[str, np.ndarray]:
         masked = {
             part: self.store.fetch_slowly(index, part) for part in self.parts if part != "image"
         }

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from slimtrain.datasets import images
+from slimtrain.datasets.readers import decoding
 
 COLOUR = 1 << 24
 
@@ -20,7 +20,7 @@ _RGB, _PALETTE, _RGBA = 2, 3, 6
 _BYTES = [bytes([byte]) for byte in range(256)]
 
 
-def of_colour(rgb: int) -> int:
+def colour_value(rgb: int) -> int:
     return rgb & 0xFF if rgb == (rgb & 0xFF) * 0x010101 else COLOUR + rgb
 
 
@@ -39,7 +39,7 @@ def spelled(value: int, *, as_colour: bool = False) -> str:
 def decode(data: tf.Tensor) -> tf.Tensor:
     """Decodes a PNG to int32 in a graph. Fails on the formats that only `decode_slowly` reads."""
     start = tf.strings.substr(data, 0, _HEADER_BYTES)
-    data = tf.where(tf.strings.regex_full_match(start, images.SMALL_PNG + r"\C*"), data, b"")
+    data = tf.where(tf.strings.regex_full_match(start, decoding.SMALL_PNG + r"\C*"), data, b"")
     header = tf.io.decode_raw(tf.strings.substr(data, 0, _HEADER_BYTES), tf.uint8)
     depth, kind = (tf.cast(header[at], tf.int32) for at in (_DEPTH_AT, _KIND_AT))
 
@@ -78,7 +78,7 @@ def _without_palette(data: tf.Tensor, header: tf.Tensor) -> tf.Tensor:
 
 def decode_slowly(data: bytes) -> np.ndarray:
     """Decodes with Pillow, or raises `UnreadableError`. Only a TIFF can give floats."""
-    with images.opened(data) as image:
+    with decoding.opened(data) as image:
         if image.mode == "LA":
             return np.asarray(image.getchannel("L"), np.int32)
         if len(image.getbands()) == 1:

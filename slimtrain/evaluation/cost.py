@@ -6,7 +6,7 @@ import re
 import keras
 import tensorflow as tf
 
-from slimtrain.datasets import parallel
+from slimtrain.datasets import scans
 
 # Seconds of one core for an image's decoding and augmenting, and what a core and a GPU get through
 # in a second. They are rough: they decide between minutes and hours.
@@ -33,7 +33,7 @@ def training_bytes(model: keras.Model) -> int:
 def seconds(multiply_adds: int, images: float, is_training: bool, clones: int = 1) -> float:
     """Returns about how long so many images take on this machine. Training is three passes."""
     work = multiply_adds * (3 if is_training else 1)
-    cores = parallel.cores()
+    cores = scans.cores()
     if tf.config.get_visible_devices("GPU"):
         return images * max(work / _GPU / clones, _INPUT_SECONDS / cores)
     # Beyond a few cores, one step keeps ever fewer of them busy.

@@ -5,8 +5,8 @@ import functools
 import tensorflow as tf
 
 from slimtrain import limits
-from slimtrain.datasets import images
-from slimtrain.datasets.pixel_rules import USUAL, PixelRules
+from slimtrain.datasets.readers import decoding
+from slimtrain.datasets.readers.pixel_rules import USUAL, PixelRules
 
 # The first orientation in EXIF data, in either byte order. \C is any byte.
 _ORIENTATION = (
@@ -58,11 +58,13 @@ def _pixels_or_fault(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     header = _Header(data)
     faults = ["" if kind in _DECODED else _UNDECODED.format(kind) for kind in _KINDS]
-    fault = tf.gather([*faults, images.NO_IMAGE], header.kind)
-    fault = tf.where(header.area() > limits.IMAGE_PIXELS, images.TOO_LARGE, fault)
+    fault = tf.gather([*faults, decoding.NO_IMAGE], header.kind)
+    fault = tf.where(header.area() > limits.IMAGE_PIXELS, decoding.TOO_LARGE, fault)
 
     def jpeg() -> tf.Tensor:
-        usual = functools.partial(tf.io.decode_jpeg, tf.where(images.has_jpeg_end(data), data, b""))
+        usual = functools.partial(
+            tf.io.decode_jpeg, tf.where(decoding.has_jpeg_end(data), data, b"")
+        )
         return tf.cond(as_pillow, lambda: usual(3, dct_method="INTEGER_ACCURATE"), lambda: usual(3))
 
     def other() -> tf.Tensor:
@@ -78,7 +80,7 @@ def _pixels_or_fault(
         return tf.cond(is_clear, lambda: rules.on_ground_in_graph(colours, alpha), lambda: colours)
 
     def png() -> tf.Tensor:
-        return images.by_the_rules(data, 3, rules, lambda: tf.io.decode_png(data, 3))
+        return decoding.by_the_rules(data, 3, rules, lambda: tf.io.decode_png(data, 3))
 
     branches = [jpeg, png, other, lambda: _fault("")[0]]
     image = tf.switch_case(tf.where(fault == "", tf.minimum(header.kind, 2), 3), branches)

@@ -10,10 +10,10 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from slimtrain import datasets, files
-from slimtrain.datasets import scan_cache, split_names
-from slimtrain.datasets.layouts import slim_records, tfrecords
-from slimtrain.datasets.readers.record_blocks import RECORD
-from slimtrain.datasets.readers.records import Records, Schema
+from slimtrain.datasets import scans
+from slimtrain.datasets.formats import slim_records, tfrecords
+from slimtrain.datasets.readers.records import RECORD, Records, Schema
+from slimtrain.datasets.splits import split_names
 from slimtrain.errors import UserError
 from slimtrain.legacy.code import graph_mode
 from slimtrain.legacy.code.tracing import Trace
@@ -77,7 +77,7 @@ def open_split(fork: Fork, name: str, request: datasets.Request) -> datasets.Sou
         reader,
         f"the {split} records of the fork's {name} in {directory}",
         split,
-        scan_cache.cached("labels", key, functools.partial(_labels, paths, labels)),
+        scans.cached("labels", key, functools.partial(_labels, paths, labels)),
         count,
         [names[label] for label in sorted(names)] if is_named else None,
         nominal_examples=dataset.num_samples,

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from slimtrain import files
 from slimtrain.console import log
-from slimtrain.datasets import label_file
+from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.views import shift_names
 from slimtrain.errors import UserError, counted
 

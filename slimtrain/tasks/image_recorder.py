@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from slimtrain import datasets, learning
 from slimtrain.console import log
-from slimtrain.datasets.image_set import ImageSet
+from slimtrain.datasets.splits.image_set import ImageSet
 from slimtrain.tasks import run_images, splits
 from slimtrain.tasks.run_images import RunImages
 from slimtrain.tasks.task import Task
@@ -70,9 +70,9 @@ class ImageRecorder:
     def _read(self) -> RunImages:
         source, weights = self.source, self._task.weights
         held = splits.held_back(self._dataset, self._task.options)
-        trained, held_back = ImageSet.of(source.reader), ImageSet()
+        trained, held_back = ImageSet.read(source.reader), ImageSet()
         if held:
-            held_back = ImageSet.of(held.reader)
+            held_back = ImageSet.read(held.reader)
         if weights and (before := weights.images):
             trained = before.trained | trained
             held_back = before.held_back if weights.is_resumed else held_back

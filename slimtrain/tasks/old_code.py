@@ -8,7 +8,7 @@ from typing import Any
 
 from slimtrain import datasets, files, nets
 from slimtrain.console import log
-from slimtrain.datasets import label_file
+from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.registry import RegisteredDataset
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer, Options

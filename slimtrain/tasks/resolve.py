@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from slimtrain import acceleration, datasets, errors, files
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
-from slimtrain.datasets import group_names, plausibility
+from slimtrain.datasets import checks
+from slimtrain.datasets.splits import group_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer, Options, run_flags
 from slimtrain.flags.data import Pixels
@@ -58,7 +59,7 @@ def for_training(
 
     source = setting.source(options := draft.options)
     options.refuse(sorted(dataset.idle_flags), "on this data")
-    plausibility.check_trainable(source)
+    checks.check_trainable(source)
     if dataset.value_range:
         draft.offer(Layer.DATA, {"value_range": dataset.value_range})
     if options.num_epochs is not None:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import tensorflow as tf
 
 from slimtrain import __version__, datasets, downloads, files, nets, yaml_files
-from slimtrain.datasets import group_names
+from slimtrain.datasets.splits import group_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Options, run_flags
 from slimtrain.flags.train import Training

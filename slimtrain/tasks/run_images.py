@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import datasets, files
-from slimtrain.datasets import fingerprints
-from slimtrain.datasets.image_set import ImageSet
+from slimtrain.datasets.splits import fingerprints
+from slimtrain.datasets.splits.image_set import ImageSet
 from slimtrain.errors import UserError
 
 NAME = "images.npz"
@@ -29,7 +29,7 @@ def examples(source: datasets.Source | None) -> np.ndarray:
     if source is None:
         return np.empty(0, EXAMPLE)
     rows = np.zeros(source.num_examples, EXAMPLE)
-    rows["image"] = fingerprints.read(source.reader)["digest"]
+    rows["image"] = source.reader.fingerprints()["digest"]
     if source.labels is None:
         rows["label"] = zlib.crc32(source.class_counts.tobytes())
     else:

@@ -8,8 +8,8 @@ import numpy as np
 
 from slimtrain import datasets, errors
 from slimtrain.console import log
-from slimtrain.datasets import group_names, split_names
-from slimtrain.datasets.image_set import ImageSet
+from slimtrain.datasets.splits import group_names, split_names
+from slimtrain.datasets.splits.image_set import ImageSet
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.data import Groups
@@ -95,7 +95,7 @@ class Choice:
         is_here = trained.dataset_dir == run_file.anchored(self.dataset.path)
         try:
             data = self.dataset if is_here else splits.open_dataset(trained, self.kind.target_kind)
-            return ImageSet.of(splits.for_training(data, trained).reader)
+            return ImageSet.read(splits.for_training(data, trained).reader)
         except UserError:
             return None
 

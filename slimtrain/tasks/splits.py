@@ -7,8 +7,9 @@ import numpy as np
 
 from slimtrain import datasets, errors
 from slimtrain.console import log
-from slimtrain.datasets import duplicates, fingerprints, registry, split_names, views
-from slimtrain.datasets.pixel_rules import PixelRules
+from slimtrain.datasets import open_data, views
+from slimtrain.datasets.readers.pixel_rules import PixelRules
+from slimtrain.datasets.splits import duplicates, split_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Layer, Options
 from slimtrain.flags.data import Labels, MaskLabels, Pixels
@@ -38,13 +39,13 @@ def open_dataset(
 
 
 def pixel_rules(options: Options) -> PixelRules:
-    return PixelRules.of(**options.having(*Pixels.declarations()))
+    return PixelRules.from_flags(**options.having(*Pixels.declarations()))
 
 
 def count_classes(options: Any) -> int:
     """Returns the classes of the options' data, which need not be at hand if its name tells."""
     data = options.dataset_dir, options.dataset_name, options.dataset_split_name
-    return old_code.classes_of(options) or registry.count_classes(*data)
+    return old_code.classes_of(options) or open_data.count_classes(*data)
 
 
 def for_training(
@@ -105,7 +106,7 @@ def repeats_training(dataset: datasets.Dataset, source: datasets.Source) -> bool
     if not dataset.validation_split or source.num_examples > QUICK_TO_READ:
         return False
     own = dataset.split(default=dataset.validation_split)
-    trained, scored = (fingerprints.read(one.reader) for one in (source, own))
+    trained, scored = (one.reader.fingerprints() for one in (source, own))
     are_copies = np.isin(scored["digest"], trained["digest"]).all()
     return not are_copies and bool(duplicates.seen(trained, scored, own.strata, warns=False).all())
 

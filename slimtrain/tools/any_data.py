@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from slimtrain import datasets
-from slimtrain.datasets.layout_dataset import LayoutDataset
+from slimtrain.datasets.declared_dataset import DeclaredDataset
+from slimtrain.datasets.detect.query import MisfitError
 from slimtrain.datasets.segmentation.mask_dataset import MaskDataset
 from slimtrain.flags import Layer
 from slimtrain.flags.conversion import Conversion
@@ -61,11 +62,14 @@ def open_dataset(
         meant = _KINDS.get(targets.get("targets", ""), datasets.Classes)
     if _has_any(options, OF_MASKS if meant else of_masks):
         meant = datasets.Masks
-    dataset = open_as(meant)
     # If it is the flags that are of the wrong kind, the error is to name them.
-    if meant and isinstance(dataset, LayoutDataset) and not dataset.has_labels:
+    try:
+        dataset = open_as(meant)
+    except MisfitError:
+        dataset = open_as(None)
+    if meant and isinstance(dataset, DeclaredDataset) and not dataset.has_labels:
         other = open_as(None)
-        dataset = other if isinstance(other, LayoutDataset) and other.has_labels else dataset
+        dataset = other if isinstance(other, DeclaredDataset) and other.has_labels else dataset
     if isinstance(dataset, MaskDataset):
         options.refuse([*of_classes, *targets], "on segmentation data")
     else:

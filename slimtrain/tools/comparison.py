@@ -10,7 +10,6 @@ import numpy as np
 
 from slimtrain import checkpoints, console, datasets, errors, files
 from slimtrain.console import log
-from slimtrain.datasets import fingerprints
 from slimtrain.errors import UserError
 from slimtrain.flags.comparison import Comparison
 from slimtrain.flags.declaring import as_typed
@@ -102,7 +101,7 @@ def _score(name: str, run: run_file.RunFile, checkpoint: str, options: Compariso
     next(trial.restored)
     source, scores = trial.source, Scores.of(trial.task.scorer(trial.source, trial.config)())
     indices = np.arange(source.num_examples) if scores.indices is None else scores.indices
-    digests = fingerprints.read(source.reader)["digest"][indices].tolist()
+    digests = source.reader.fingerprints()["digest"][indices].tolist()
     targets = dataclasses.replace(trial.task.targets, names=source.class_names)
     labels = source.labels
     truths = ("" if labels is None else targets.in_words(labels[index]) for index in indices)

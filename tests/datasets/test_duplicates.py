@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from slimtrain.datasets import duplicates, fingerprints
+from slimtrain.datasets.splits import duplicates, fingerprints
 from tests.datasets.test_groups import scene
 
 

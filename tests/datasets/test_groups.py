@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from slimtrain import check_data, datasets
-from slimtrain.datasets.image_set import ImageSet
+from slimtrain.datasets.splits.image_set import ImageSet
 from slimtrain.errors import UserError
 from tests.datasets import support
 from tests.datasets.support import encode, write_files, write_lines
@@ -68,7 +68,7 @@ def test_images_from_a_fixed_camera_can_still_be_divided(tmp_path):
 def test_a_run_keeps_its_images_and_trains_on_no_new_twin_of_them(tmp_path):
     write_twins(tmp_path, "frames")
     rest, held = sides(datasets.open_dataset(tmp_path), validation_fraction=0.25)
-    before, new = ImageSet.of(held.reader), min(numbers(held)) // VIEWS
+    before, new = ImageSet.read(held.reader), min(numbers(held)) // VIEWS
     write_files(tmp_path, {"a/1000.png": encode(scene(new)), "a/1001.png": encode(scene(99))})
     later = sides(datasets.open_dataset(tmp_path), validation_fraction=0.25, held_back=before)
     assert list(map(numbers, later)) == [numbers(rest) | {1001}, numbers(held)]

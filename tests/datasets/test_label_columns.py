@@ -3,7 +3,7 @@
 import pytest
 
 from slimtrain import datasets
-from slimtrain.datasets import plausibility
+from slimtrain.datasets import checks
 from slimtrain.errors import UserError
 from tests.datasets.support import plain, shown, write_files, write_lines
 
@@ -38,7 +38,7 @@ def names_of(source):
         ("kind,kind_id", lambda n: f"{KINDS[n]},{n % 3}"),
         ("kind,notes", lambda n: f'{KINDS[n]},"line {n}\nand another"'),
         ("", lambda n: f"{KINDS[n]},{n % 2},{n % 4},{n % 5},9"),
-        ("sex,ant,bee,fly", lambda n: "mf"[n % 2] + "".join(f",{n % 3 == k}" for k in range(3))),
+        ("id,ant,bee,fly", lambda n: f"s{n}" + "".join(f",{n % 3 == k}" for k in range(3))),
     ],
 )
 def test_the_one_likely_column_is_taken(opened, header, cells):
@@ -50,7 +50,9 @@ def test_of_several_likely_columns_the_user_chooses(opened, header, wanted):
     def cells(n):
         return f"{('young', 'old')[n % 2]},{KINDS[n]}"
 
-    with pytest.raises(UserError, match=r"--label_column=.*\n  column 2.*young.*\n  column 3.*ant"):
+    with pytest.raises(
+        UserError, match=r"--label_column=.*young.*\n  --label_column=.*column 3.*ant"
+    ):
         opened(header, cells)
     assert names_of(opened(header, cells, label_column=wanted)) == KINDS
     with pytest.raises(UserError, match="no labels in a column '1'"):
@@ -100,7 +102,7 @@ def test_names_that_share_words_are_classes(opened, names):
 )
 def test_a_table_without_one_class_for_each_image_is_refused(opened, header, cells, message):
     with pytest.raises(UserError, match=message):
-        plausibility.check_trainable(opened(header, cells))
+        checks.check_trainable(opened(header, cells))
 
 
 def test_numbers_can_be_names(opened, tmp_path):
@@ -159,12 +161,37 @@ def test_a_table_that_disagrees_with_the_folders_is_refused(tmp_path, name):
     assert names_of(datasets.open_dataset(tmp_path, label_column="folder").split()) == KINDS
 
 
+@pytest.mark.parametrize(
+    ("header", "cells", "flag"),
+    [
+        ("pid,diagnosis", lambda n: f"{n // 2},{KINDS[n]}", "diagnosis"),
+        ("box_type,camera", lambda n: f"{KINDS[n]},c{n % 2}", "box_type"),
+        (
+            "sex,ant,bee,fly",
+            lambda n: "mf"[n % 2] + "".join(f",{n % 3 == k}" for k in range(3)),
+            "ant,bee,fly",
+        ),
+        ("class,category", lambda n: f"{KINDS[n]},{n % 2}", "class"),
+    ],
+)
+def test_a_heading_is_no_grounds_to_choose_between_two_readings(opened, header, cells, flag):
+    with pytest.raises(UserError, match=f"--label_column={flag} "):
+        opened(header, cells)
+    assert names_of(opened(header, cells, label_column=flag)) == KINDS
+
+
+def test_the_column_of_the_groups_is_not_that_of_the_labels(opened):
+    assert names_of(opened("pid,dx", lambda n: f"{n // 2},{KINDS[n]}", group_by="pid")) == KINDS
+
+
 def test_a_table_of_something_else_leaves_the_folders_their_say(tmp_path):
     write_files(tmp_path, {f"{KINDS[n]}/{n}.png": plain(n) for n in range(12)})
-    write_lines(
-        tmp_path, "info.csv", ["file,author", *(f"{n}.png,{'ab'[n % 2]}" for n in range(12))]
-    )
+    rows = [f"{n}.png,{n % 2},by {n}" for n in range(12)]
+    write_lines(tmp_path, "info.csv", ["file,width,author", *rows])
     assert names_of(datasets.open_split(tmp_path, None)) == KINDS
+    write_lines(tmp_path, "info.csv", ["file,site,author", *rows])
+    with pytest.raises(UserError, match="--label_column=site or --label_column=folder"):
+        datasets.open_dataset(tmp_path)
 
 
 def test_folders_of_patients_are_not_taken_for_classes(tmp_path):

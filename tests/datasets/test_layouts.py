@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slimtrain import datasets
-from slimtrain.datasets import fingerprints, plausibility
+from slimtrain.datasets import checks
+from slimtrain.datasets.splits import fingerprints
 from slimtrain.errors import UserError
 from tests.datasets.support import (
     example,
@@ -189,6 +190,25 @@ def webdataset(root, split, rows, names):
 
 
 @layout
+def webdataset_with_fields_of_two_parts(root, split, rows, names):
+    members = {}
+    for n, k in rows:
+        members |= {f"v1.0/s{n}.front.png": plain(n), f"v1.0/s{n}.cls": names[k].encode()}
+    write_tar(root / f"{split}-0.tar", members)
+
+
+@layout
+def parquet_of_paths(root, split, rows, names):
+    images(root, "photos/{n}.png", rows, names)
+    paths = [f"{'/elsewhere/' * (n % 2)}photos/{n}.png" for n, _ in rows]
+    table = [
+        {"image": {"bytes": None, "path": x}, "label": k}
+        for x, (_, k) in zip(paths, rows, strict=True)
+    ]
+    write_parquet(root / f"data/{split}.parquet", table, {"label": names})
+
+
+@layout
 def compressed_webdataset_with_json(root, split, rows, names):
     members = {}
     for n, k in rows:
@@ -234,12 +254,16 @@ def test_every_layout_gives_back_the_same_examples(name, tmp_path_factory, names
         LAYOUTS[name](root, split, written[split], names)
     dataset = datasets.open_dataset(root)
     sources = [dataset.split(), dataset.split(default="validation")]
+    # The line that the log shows gives the same again, without any detection.
+    (spec := root / ".spec.yaml").write_text(str(dataset.spec), "utf-8")
+    again = datasets.open_dataset(spec)
+    assert [shown(again.split()), shown(again.split(default="val"))] == list(map(shown, sources))
     assert len(dataset.splits) == 2 and sources[0].class_names == sources[1].class_names
     for source, rows in zip(sources, written.values(), strict=True):
         assert shown(source) == sorted((shade, names[label]) for shade, label in rows)
         images = [source.read_slowly(index)["image"] for index in range(source.num_examples)]
         expected = fingerprints.scan(images.__getitem__, len(images))
-        assert fingerprints.read(source.reader).tobytes() == expected.tobytes()
+        assert source.reader.fingerprints().tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -305,7 +329,7 @@ def test_a_class_is_one_however_each_split_spells_it(tmp_path):
 )
 def test_folders_that_are_surely_no_classes_are_refused(tmp_path, paths, message):
     with pytest.raises(UserError, match=message):
-        plausibility.check_trainable(datasets.open_split(write_files(tmp_path, paths), None))
+        checks.check_trainable(datasets.open_split(write_files(tmp_path, paths), None))
 
 
 @pytest.mark.parametrize(
@@ -402,6 +426,7 @@ def test_the_log_accounts_for_every_image(tmp_path, said):
         "  test: the images in test, without labels.",
         "  Left out: 1 image in no class folder, such as train/x.png.",
         "  Left out: 2 images in no split, such as old/4.png.",
+        "  Spec: {format: class_folders, targets: classes, splits: {test: test, train: train}}",
     ]
 
 
@@ -412,3 +437,13 @@ def test_each_folder_is_listed_once(tmp_path, monkeypatch):
     monkeypatch.setattr("os.scandir", lambda path: listed.append(path) or scandir(path))
     datasets.open_dataset(tmp_path, None).every_split()
     assert len(listed) == len(set(listed)) == 8
+
+
+def test_records_name_their_classes_and_still_fit_a_model_that_has_other_names(tmp_path):
+    rows = [record(k, plain(k), **{"class/text": x}) for k, x in [(1, b"ant"), (3, b"fly")]]
+    write_records(tmp_path / "train-00000-of-00001", rows)
+    dataset = datasets.open_dataset(tmp_path)
+    assert dataset.split().class_names == ["background", "ant", "2", "fly"]
+    assert dataset.split(targets=datasets.Classes(2, ["fly", "ant"])).labels.tolist() == [1, 0]
+    assert dataset.split(targets=datasets.Classes(5, [*"abcde"])).labels.tolist() == [1, 3]
+    datasets.Classes(5).check_scorable(dataset.split())

@@ -9,7 +9,7 @@ import tensorflow as tf
 from PIL import Image
 
 from slimtrain import datasets, yaml_files
-from slimtrain.datasets import images
+from slimtrain.datasets.readers import decoding
 from slimtrain.datasets.segmentation import masks
 from slimtrain.errors import UserError
 from tests.datasets.support import encode, plain, read_all, record, write_files, write_records
@@ -45,7 +45,7 @@ def test_an_image_past_the_limit_is_named_and_skipped(tmp_path, side):
 
 def test_tensorflow_decodes_no_valid_file_past_the_limit():
     data = encode(Image.new("1", (11_000, 11_000)))
-    for decode in (masks.decode, lambda data: images.decode(data, 1)):
+    for decode in (masks.decode, lambda data: decoding.decode(data, 1)):
         with pytest.raises(tf.errors.OpError):
             decode(tf.constant(data))
 
@@ -60,7 +60,7 @@ def test_a_long_side_is_no_fault(tmp_path, kind, shape):
 @pytest.mark.parametrize("options", [{}, {"lossless": True}, {"icc_profile": b"extended"}])
 def test_each_kind_of_webp_stays_in_the_graph(options):
     data = encode(np.zeros((700, 900, 3), np.uint8), "WEBP", **options)
-    assert images.decode(tf.constant(data), 3).shape == (700, 900, 3)
+    assert decoding.decode(tf.constant(data), 3).shape == (700, 900, 3)
 
 
 @pytest.mark.parametrize(

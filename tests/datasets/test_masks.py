@@ -249,7 +249,7 @@ def test_a_table_with_its_columns_swapped_is_refused(tmp_path):
 
 @given(
     st.dictionaries(
-        st.integers(0, 65535) | st.integers(0, 2**24 - 1).map(masks.of_colour),
+        st.integers(0, 65535) | st.integers(0, 2**24 - 1).map(masks.colour_value),
         st.integers(-1, 300),
         min_size=1,
     ),

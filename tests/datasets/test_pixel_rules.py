@@ -6,8 +6,8 @@ import tensorflow as tf
 from PIL import Image
 
 from slimtrain import datasets
-from slimtrain.datasets import images
-from slimtrain.datasets.pixel_rules import USUAL, PixelRules
+from slimtrain.datasets.readers import decoding
+from slimtrain.datasets.readers.pixel_rules import USUAL, PixelRules
 from slimtrain.errors import UserError
 from tests.datasets.support import encode, read_all, record, write_files, write_records
 from tests.support import ROOT
@@ -79,11 +79,11 @@ def test_ink_gets_a_ground_that_it_shows_on(tmp_path, data, ink, ground):
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("rules", [USUAL, PixelRules((100, 3000), ignore_alpha=True)])
 def test_a_graph_decodes_a_png_as_python_does(rules, channels):
-    decode = tf.function(lambda x: images.decode(x, channels, rules=rules), autograph=False)
+    decode = tf.function(lambda x: decoding.decode(x, channels, rules=rules), autograph=False)
     faded = encode(np.dstack([RAMP.T] * 3 + [RAMP // 32 * 32]).astype(np.uint8))
     deep = png(np.dstack([RAMP * 16] * 3 + [INK * np.uint16(65535)]))
     for data in (drawing(0), drawing(255), drawing(0, mode="P"), faded, png(RAMP * 16), deep):
-        expected = images.decode_slowly(data, channels, rules=rules)
+        expected = decoding.decode_slowly(data, channels, rules=rules)
         np.testing.assert_allclose(decode(tf.constant(data)), expected.astype(int), atol=1)
 
 

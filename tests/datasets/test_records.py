@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from slimtrain import datasets
-from slimtrain.datasets import label_file
 from slimtrain.datasets.dataset_factory import get_dataset
+from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.readers import record_index
 from slimtrain.errors import UserError
 from tests.datasets.support import plain, read_all, record, write_records

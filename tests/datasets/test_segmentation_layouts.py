@@ -93,6 +93,8 @@ def test_every_layout_gives_the_same_splits(layout, tmp_path):
     LAYOUTS[layout](tmp_path)
     assert content(open_segmentation(tmp_path, "train")) == {"a": [0, 1], "b c.1": [0, 2]}
     assert content(open_segmentation(tmp_path, None, default_split="test")) == {"d": [3, 0]}
+    (tmp_path / "data_spec.yaml").write_text(str(datasets.open_dataset(tmp_path, None).spec))
+    assert content(open_segmentation(tmp_path, "train")) == {"a": [0, 1], "b c.1": [0, 2]}
     with pytest.raises(UserError, match=r"no split 'test'.*train"):
         open_segmentation(tmp_path, "test")
 

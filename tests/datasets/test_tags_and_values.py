@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from slimtrain import check_data, datasets
-from slimtrain.datasets import Classes, Tags, Values, plausibility, views
+from slimtrain.datasets import Classes, Tags, Values, checks, views
 from slimtrain.errors import UserError
 from tests.datasets.support import plain, read_all, write_files, write_lines, write_parquet
 
@@ -50,7 +50,7 @@ WRITINGS = {
 def test_tags_are_read_however_they_are_written(table, writing):
     source = table(Tags, *WRITINGS[writing]).split()
     assert (source.class_names, source.num_classes, source.labels.tolist()) == (NAMES, 3, TICKS)
-    plausibility.check_trainable(source)
+    checks.check_trainable(source)
 
 
 @pytest.mark.parametrize("writing", [x for x in WRITINGS if x not in ("beside others", "-1 and 1")])
@@ -98,12 +98,12 @@ def test_values_are_read_and_rows_that_lack_one_are_accounted_for(table, said):
     def cells(n):
         return f"{100 + n},{'mf'[n % 2]},{'NA' if n == 3 else n / 4},{-n}"
 
-    with pytest.raises(UserError, match=r"--label_column=age\n.*\(age\).*\n.*\(tilt\)"):
+    with pytest.raises(UserError, match=r"--label_column=age .*\n  --label_column=tilt "):
         table(Values, "patient_id,sex,age,tilt", cells)
     source = table(Values, "patient_id,sex,age,tilt", cells, label_column="tilt,4").split()
     assert source.class_names == ["tilt", "age"]
     assert source.labels.tolist() == [[-n, n / 4] for n in range(12) if n != 3]
-    assert "Left out: 1 image with a missing value, such as" in said.text
+    assert "Left out: 1 image of train with a missing value, such as" in said.text
 
 
 def test_values_are_read_from_parquet(tmp_path, said):
@@ -134,7 +134,7 @@ def test_values_are_read_from_parquet(tmp_path, said):
 )
 def test_labels_of_another_kind_are_refused(table, kind, header, cells, message):
     with pytest.raises(UserError, match=message):
-        plausibility.check_trainable(table(kind, header, cells).split())
+        checks.check_trainable(table(kind, header, cells).split())
 
 
 def test_a_trained_models_tags_and_values_are_matched_by_name(table):
@@ -175,3 +175,27 @@ def test_check_data_takes_them(table, tmp_path, capfd, targets, writing, line):
     flags = [f"--dataset_dir={tmp_path}", f"--output_dir={tmp_path}/.out", "--model_name=tiny"]
     check_data.main([*flags, f"--targets={targets}"])
     assert line in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "values"),
+    [
+        (";", ["1.250", "3,5", "12.000", "1.000.950,25"], [1250, 3.5, 12000, 1000950.25]),
+        (";", ["1.250", "0.125", "1,200.5", "7"], [1.25, 0.125, 1200.5, 7]),
+        (";", ["1,250", "3,5", "-2", "1e+3"], [1.25, 3.5, -2, 1000]),
+        ("\t", ["1.250", "12.000", "3", "4"], [1.25, 12, 3, 4]),
+        (";", ["1.250", "12.000", "3", "4"], None),
+        (";", ["1.250", "3,5", "2.5", "4"], None),
+    ],
+)
+def test_the_other_cells_tell_a_decimal_mark_from_one_of_thousands(
+    tmp_path, separator, cells, values
+):
+    write_files(tmp_path, [f"{n}.png" for n in range(4)])
+    rows = (f"{n}.png{separator}{cell}" for n, cell in enumerate(cells))
+    write_lines(tmp_path, "train.csv", [f"file{separator}grams", *rows])
+    if values:
+        assert datasets.open_dataset(tmp_path, Values).split().labels.ravel().tolist() == values
+    else:
+        with pytest.raises(UserError, match=r"line 2 .* two readings"):
+            datasets.open_dataset(tmp_path, Values)

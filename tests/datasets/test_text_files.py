@@ -2,19 +2,19 @@
 
 import contextlib
 import csv
-import gzip
 import io
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slimtrain import datasets, files
-from slimtrain.datasets import image_tables, label_columns, label_file
-from slimtrain.datasets.image_finder import Finder
+from slimtrain import datasets
+from slimtrain.datasets.labels import label_file
+from slimtrain.datasets.tables import image_table
+from slimtrain.datasets.tables.image_finder import Finder
 from slimtrain.errors import UserError
 from slimtrain.tasks import class_names
-from tests.datasets.support import plain, write_files
+from tests.datasets.support import write_files
 
 WORDS = st.text("abzABZ019_-.()'&éßø花ひжΩ", min_size=1, max_size=6).map("w{}".format)
 NAMES = st.lists(WORDS, min_size=1, max_size=3).flatmap(
@@ -51,11 +51,10 @@ def save(path, draw, rows, header, separators):
 
 def listed(path):
     """Returns each row's file and label, without looking for the files."""
-    table = image_tables.read(path, None, Finder(list))
-    labels = table and label_columns.choose(table.columns, path)
-    return labels and list(
-        zip(map(table.name_in, table.rows), labels.columns[0].cells, strict=True)
-    )
+    table = image_table.read(path, None, Finder(list))
+    if not (table and table.columns):
+        return None
+    return list(zip(map(table.name_in, table.rows), table.columns[0].cells, strict=True))
 
 
 @settings(max_examples=100)
@@ -142,63 +141,3 @@ def test_a_list_may_be_called_labels_txt(tmp_path):
     (tmp_path / "labels.txt").write_text("1.png rose\n2.png daisy\n")
     source = datasets.open_split(tmp_path, None)
     assert (source.labels.tolist(), source.class_names) == ([1, 0], ["daisy", "rose"])
-
-
-@pytest.mark.parametrize(
-    ("names", "encoding"),
-    [
-        ("thé rose", "cp1252"),
-        ("größe Ærø", "cp1252"),
-        ("ayçiçeği karanfil şakayık", "cp1254"),  # noqa: RUF001
-        ("ромашка тюльпан", "cp1251"),
-        ("雏菊 玫瑰 向日葵", "gbk"),
-        ("ひまわり バラ", "cp932"),
-        ("장미 해바라기", "cp949"),
-        ("rosé daisy", "utf-16-le"),
-        ("daisy rose", "utf-16-be"),
-    ],
-)
-def test_an_encoding_without_a_mark_is_guessed_aloud(tmp_path, capfd, names, encoding):
-    text = "".join(f"{n}:{name}\n" for n, name in enumerate(names.split()))
-    (tmp_path / "labels.txt").write_bytes(text.encode(encoding))
-    assert files.read_text(str(tmp_path / "labels.txt")) == text
-    assert f"is {text.split()[0]!r}. If that is wrong" in capfd.readouterr().err
-
-
-# What a detector could take for another encoding, or for a binary format.
-LURES = [
-    "\x1a",
-    "\x1b$B$3",
-    "+AGE-",
-    "~{<:~}",
-    "GIF89a",
-    "# coding: cp1251\n",
-    '<meta charset="gbk">',
-]
-
-
-@settings(max_examples=300)
-@given(
-    st.lists(NAMES | st.sampled_from(["\n", *LURES]), max_size=6).map("".join),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
-)
-def test_utf8_and_marked_unicode_are_always_read_rightly(path, text, encoding):
-    path.write_bytes(text.encode(encoding))
-    assert files.read_text(str(path)) == text
-
-
-def test_a_long_file_is_judged_by_all_of_it(path):
-    text = "a.jpg,daisy\n" * 30_000 + "b.jpg,花\n"
-    path.write_bytes(text.encode())
-    assert files.read_text(str(path)) == text
-
-
-@pytest.mark.parametrize(
-    "data",
-    [plain(0), bytes(64), gzip.compress(b"0:daisy\n", mtime=0)],
-    ids=["png", "zeros", "gzip"],
-)
-def test_a_binary_file_is_refused(path, data):
-    path.write_bytes(data)
-    with pytest.raises(UserError, match=r"is not text .* Save it as UTF-8"):
-        files.read_text(str(path))

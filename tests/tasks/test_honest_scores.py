@@ -12,7 +12,7 @@ from PIL import Image
 from examples import make_shapes
 from slimtrain import datasets, eval_image_classifier, learning, nets, optimizers, tasks
 from slimtrain.datasets import views
-from slimtrain.datasets.image_set import ImageSet
+from slimtrain.datasets.splits.image_set import ImageSet
 from slimtrain.errors import UserError
 from slimtrain.tasks.verbs import evaluate as evaluation
 from tests import tiny
@@ -111,7 +111,7 @@ def test_an_image_is_known_by_its_content(suffix, tmp_path):
     Image.fromarray(pixels).save(retouched := tmp_path / f"retouched.{suffix}")
     copy = shutil.copy(first, tmp_path / "copy")
     others = datasets.ImageFiles([retouched, copy, tmp_path / "absent"])
-    assert ImageSet.of(datasets.ImageFiles([first])).copies_in(others).tolist() == [0, 1, 0]
+    assert ImageSet.read(datasets.ImageFiles([first])).copies_in(others).tolist() == [0, 1, 0]
 
 
 def rename_all(folder):

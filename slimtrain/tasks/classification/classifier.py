@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from slimtrain import checkpoints, datasets, errors, export, losses
 from slimtrain.console import log
-from slimtrain.datasets import fingerprints
 from slimtrain.errors import UserError
 from slimtrain.evaluation.class_scores import judge
 from slimtrain.evaluation.one_pass import Arrays
@@ -174,7 +173,7 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         return np.empty(0) if rows is None else rows["image"]
 
     def _cross_validated(self, measured: Arrays, source: datasets.Source) -> Arrays:
-        digests = fingerprints.read(source.reader)["digest"][measured["index"]]
+        digests = source.reader.fingerprints()["digest"][measured["index"]]
         if (has_fitted := np.isin(digests, self._calibration_images)).any():
             log.info(
                 "The model was calibrated on %s here, so each is scored as the others would have "

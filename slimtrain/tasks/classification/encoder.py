@@ -82,6 +82,8 @@ class Encoder:
         images = list(images)
         if images and all(isinstance(image, str | os.PathLike) for image in images):
             source = datasets.open_files(images, rules=splits.pixel_rules(self._task.options))
+            if source.num_examples > len(images):
+                raise UserError("a TIFF stack has several images. Pass its pages as arrays.")
             batches = self._over_readable(views.shrunk(source, self._side))
         else:
             batches = self._inference(self._batches(images))

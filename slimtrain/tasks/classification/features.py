@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from slimtrain import datasets, errors, evaluation, layers
 from slimtrain.console import log
-from slimtrain.datasets.source import Column
+from slimtrain.datasets.readers.store import GraphArray
 from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.layers.stochastic import Dropout
 from slimtrain.model_deploy import InputContext
@@ -121,9 +121,9 @@ def turns(kinds: np.ndarray) -> np.ndarray:
     return (np.arange(len(kinds)) - np.searchsorted(kinds[order], kinds[order]))[np.argsort(order)]
 
 
-class _Cuts:
+class _Cuts(datasets.Reader):
     def __init__(self, cuts: np.ndarray) -> None:
-        self._cuts, self._column = cuts, Column(cuts, tf.float32)
+        self._cuts, self._column = cuts, GraphArray(cuts, tf.float32)
 
     def __len__(self) -> int:
         return len(self._cuts)

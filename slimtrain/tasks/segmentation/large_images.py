@@ -8,8 +8,8 @@ import numpy as np
 
 from slimtrain import datasets
 from slimtrain.console import log
-from slimtrain.datasets import images
-from slimtrain.datasets.source import UnreadableError
+from slimtrain.datasets.readers import decoding
+from slimtrain.datasets.readers.store import UnreadableError
 from slimtrain.errors import UserError
 from slimtrain.evaluation.one_pass import Arrays
 from slimtrain.evaluation.pixel_labeller import MOST_PIXELS
@@ -29,7 +29,7 @@ def sizes(source: datasets.Source) -> np.ndarray:
     store, found = source.reader.store, []
     for index in np.unique(np.linspace(0, source.num_examples - 1, _SAMPLES, dtype=int)).tolist():
         with contextlib.suppress(UnreadableError):
-            found.append(images.size_of(store.fetch_slowly(index), upright=store.upright))
+            found.append(decoding.size_of(store.fetch_slowly(index), upright=store.upright))
     if not found:
         raise UserError(f"the images of {source.description} cannot be read. Run check_data.")
     return np.array(found)

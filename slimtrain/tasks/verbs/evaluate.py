@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from slimtrain import csv_files, datasets, errors, files
 from slimtrain.console import log
-from slimtrain.datasets import fingerprints, views
+from slimtrain.datasets import views
 from slimtrain.errors import UserError
 from slimtrain.export.exported import open_export
 from slimtrain.flags.draft import Command
@@ -174,7 +174,7 @@ def begin(
         coverage.check_evaluation(task.targets, source)
     shared, unseen = shared[: source.num_examples], None
     if shared.any():
-        rest = np.flatnonzero(~shared & (fingerprints.read(source.reader)["digest"] != 0))
+        rest = np.flatnonzero(~shared & (source.reader.fingerprints()["digest"] != 0))
         unseen = splits.as_read(source.subset(rest), options) if len(rest) else None
     source, directory = splits.as_read(source, options), _directory(options, needs_labels)
     with config.scope():

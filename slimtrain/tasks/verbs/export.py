@@ -10,7 +10,7 @@ import tensorflow as tf
 from slimtrain import datasets, files, quantization
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.console import log
-from slimtrain.datasets.layouts import slim_records
+from slimtrain.datasets.formats import slim_records
 from slimtrain.errors import UserError
 from slimtrain.export import formats
 from slimtrain.flags.draft import Command

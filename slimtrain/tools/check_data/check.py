@@ -7,7 +7,8 @@ from typing import Any
 
 from slimtrain import console, csv_files, files
 from slimtrain.console import log
-from slimtrain.datasets import plausibility, split_names
+from slimtrain.datasets import checks
+from slimtrain.datasets.splits import split_names
 from slimtrain.flags.data_check import DataCheck, Samples, WrongLabels
 from slimtrain.flags.segmentation import Augmentation
 from slimtrain.report import doubt_page
@@ -25,7 +26,7 @@ def check(options: DataCheck) -> int:
     groups = [dataset.named_groups(source) or () for source in sources]
     options.refuse(sorted(dataset.idle_flags), "on this data")
     if split_names.role(sources[0].split) not in split_names.HELD_OUT:
-        plausibility.check_trainable(sources[0])
+        checks.check_trainable(sources[0])
     backbone = wrong_labels.backbone(options, sources[0])
     view = sheet.viewer(options, sources[0], backbone)
     directory = files.normalize(options.output_dir)

@@ -7,15 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slimtrain.datasets import (
-    SegmentationSource,
-    Source,
-    UnreadableError,
-    duplicates,
-    fingerprints,
-    parallel,
-    split_names,
-)
+from slimtrain.datasets import SegmentationSource, Source, UnreadableError, scans
+from slimtrain.datasets.splits import duplicates, split_names
 from slimtrain.datasets.vector_sources import TagSource, ValueSource
 
 UNREADABLE = "unreadable"
@@ -54,7 +47,7 @@ class Survey:
     @property
     def fingerprints(self) -> np.ndarray:
         """Those of the readable examples."""
-        return fingerprints.read(self.source.reader)[self.images["index"]]
+        return self.source.reader.fingerprints()[self.images["index"]]
 
 
 class Problem(NamedTuple):
@@ -80,7 +73,7 @@ def survey(source: Source) -> Survey:
     rows, unreadable = [], {}
     counts, totals = np.zeros((2, count), np.int64)
     indices = range(source.num_examples)
-    for index, found in enumerate(parallel.in_order(look, indices, source.split or "Reading")):
+    for index, found in enumerate(scans.in_order(look, indices, source.split or "Reading")):
         if isinstance(found, str):
             unreadable[index] = found
             continue

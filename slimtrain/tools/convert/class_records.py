@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from slimtrain import datasets
-from slimtrain.datasets import block_order, registry, views
+from slimtrain.datasets import registry, sampling, views
 from slimtrain.datasets.readers.image_reader import ImageReader
 from slimtrain.errors import UserError
 from slimtrain.flags.conversion import Conversion
@@ -35,7 +35,7 @@ def files_of(name: str, split: str) -> tuple[str, int]:
 
 def shuffled(source: datasets.Source) -> list[int]:
     """Slim shuffles within a short queue, so its records must not be sorted by class."""
-    if order := block_order.of(source.reader):
+    if order := sampling.find_block_order(source.reader):
         return order.shuffled(tf.zeros(2, tf.int64)).numpy().tolist()
     indices = list(range(source.num_examples))
     random.Random(0).shuffle(indices)

@@ -9,9 +9,10 @@ import numpy as np
 
 from slimtrain import errors
 from slimtrain.console import log
-from slimtrain.datasets import ImageFiles, Source, duplicates, fingerprints, held_out
+from slimtrain.datasets import ImageFiles, Source
 from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.location import locate
+from slimtrain.datasets.splits import duplicates, holdout
 from slimtrain.errors import UserError
 from slimtrain.flags.conversion import Conversion
 from slimtrain.tools.convert import class_records, imagenet_files
@@ -62,9 +63,9 @@ def _sources(options: Conversion, top: str, root: str, synsets: Sequence[str]) -
         sources = [_source("train", _by_folder(os.path.join(root, "train")), synsets)]
     if options.validation_fraction:
         whole = sources[0]
-        groups = duplicates.groups(fingerprints.read(whole.reader), whole.strata)
-        is_held = held_out.share(whole, groups, options.validation_fraction, root)
-        sources = list(held_out.parts(whole, ~is_held, is_held))
+        groups = duplicates.groups(whole.reader.fingerprints(), whole.strata)
+        is_held = holdout.share(whole, groups, options.validation_fraction, root)
+        sources = list(holdout.parts(whole, ~is_held, is_held))
     if validation and "validation" in wanted:
         if Folder(validation).image_folders and not options.validation_labels:
             labelled = _by_folder(validation)

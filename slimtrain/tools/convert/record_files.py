@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from slimtrain import errors, files
 from slimtrain.console import log
-from slimtrain.datasets import label_file, parallel
+from slimtrain.datasets import scans
+from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.listing import Folder
 from slimtrain.errors import UserError
 from slimtrain.tools.convert.features import Features, serialize
@@ -81,7 +82,7 @@ def _write_split(split: Split, directory: str, num_shards: int) -> str:
     total, written = len(split.indices), 0
     shards = max(1, min(num_shards, total))
     bounds = np.linspace(0, total, shards + 1).round().astype(int)
-    records = parallel.in_order(record, split.indices, f"Converting {split.name}")
+    records = scans.in_order(record, split.indices, f"Converting {split.name}")
     with contextlib.closing(records):
         for shard, size in enumerate(np.diff(bounds)):
             name = split.file_name.replace(SHARD, SHARD.format(shard=shard, shards=shards))

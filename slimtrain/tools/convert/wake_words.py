@@ -6,7 +6,7 @@ import os
 import tensorflow as tf
 
 from slimtrain import archives, datasets, errors, files
-from slimtrain.datasets.layouts import coco
+from slimtrain.datasets.formats import coco
 from slimtrain.errors import UserError
 from slimtrain.flags.conversion import Conversion
 from slimtrain.tools.convert import class_records, features, slim_datasets

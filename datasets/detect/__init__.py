@@ -1,0 +1,1 @@
+"""Proposes a `DataSpec` from exact conventions, and refuses where two readings remain."""

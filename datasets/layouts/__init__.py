@@ -1,1 +1,0 @@
-"""The ways in which people lay data out. `detection.py` has a row for each."""

@@ -1,0 +1,1 @@
+"""The names of splits, holding images back, and finding duplicates and data leakage."""

@@ -1,0 +1,1 @@
+"""Tables that name images, as people and spreadsheets write them."""
