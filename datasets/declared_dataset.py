@@ -90,7 +90,11 @@ class DeclaredDataset(Dataset):
 
     def _group_names(self, source: Source, group_by: str) -> list[str]:
         in_tables = functools.partial(
-            table_search.column_for, wanted=group_by, spec=self.spec, root=self._listing, is_alone=bool(self._file)
+            table_search.column_for,
+            wanted=group_by,
+            spec=self.spec,
+            root=self._listing,
+            is_alone=bool(self._file),
         )
         return group_names.find(source, group_by, self._listing.path, in_tables)
 

@@ -2,11 +2,12 @@
 
 from slimtrain.flags.command_line import Program, parse
 from slimtrain.flags.declaring import Layer, Options, flag, redefault
-from slimtrain.flags.draft import Draft
+from slimtrain.flags.draft import Completed, Draft
 from slimtrain.flags.effects import always, only_under, when, without
 from slimtrain.flags.train import TaskFlags
 
 __all__ = [
+    "Completed",
     "Draft",
     "Layer",
     "Options",

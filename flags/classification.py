@@ -215,6 +215,10 @@ class ClassifierTraining(Model, OthersWeights, OtherTargets, Augmentation, Large
     explain: bool = False
     num_frames: int | None = None
 
+    @property
+    def simulates_int8(self) -> bool:
+        return self.quantize_delay >= 0
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifierEvaluation(Model, OthersWeights, LargePhotos, Threshold, Evaluation):
@@ -315,6 +319,10 @@ class ClassifierExport(Model, OthersWeights, LargePhotos, Rejection, Export):
         at_most=limits.FRAMES,
         idle=without("is_video_model"),
     )
+
+    @property
+    def fixed_batch_size(self) -> int | None:
+        return self.batch_size
 
     def check(self) -> None:
         super().check()

@@ -156,7 +156,7 @@ def _meant(typed: str, names: Sequence[str]) -> list[str]:
 
 def with_config(options: P) -> P:
     """Returns the options, completed from the file that `--config` names."""
-    draft = Command.of_keywords(Command.of(options).stated).begin(Draft(type(options)))
+    draft = Command.from_keywords(Command.from_options(options).stated).begin(Draft(type(options)))
     return dataclasses.replace(draft.options, arguments=options.arguments)
 
 

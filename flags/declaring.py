@@ -12,21 +12,23 @@ import json
 import types
 import typing
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from slimtrain.errors import UserError
 from slimtrain.flags.converters import CONVERTERS, joined, split
 
 # From a program's options to the words that end "has no effect ...", or to None if it has one.
 Idle = Callable[[Any], str | None]
+G = TypeVar("G", bound="Options")
 
 
 class Layer(enum.Enum):
-    """Where a value comes from. The first of these that states one wins."""
+    """Where a value comes from, in order of precedence: the first to state one wins."""
 
     COMMAND = "the command"
     CONFIG = "--config"
     RUN = "run.yaml"
+    FORK = "the fork"
     CHECKPOINT = "the checkpoint"
     DATA = "the data"
     PRESET = "the preset"
@@ -203,14 +205,23 @@ class Options:
             if (value := getattr(self, d.field)) is not None or not d.rules.automatic
         }
 
-    def having(self, *fields: str) -> dict[str, Any]:
-        """Returns the values of those of the fields that these options have."""
-        return {field: getattr(self, field) for field in fields if hasattr(self, field)}
+    def pick(self, fields: Iterable[str]) -> dict[str, Any]:
+        """Returns the values of some fields, by name."""
+        return {field: getattr(self, field) for field in fields}
+
+    def view(self, group: type[G]) -> G:
+        """Returns these options as a group of flags, with its defaults for those that they lack."""
+        own = {field.name for field in dataclasses.fields(self)}
+        return group(**self.pick(f.name for f in dataclasses.fields(group) if f.name in own))
+
+    def is_users(self, field: str) -> bool:
+        """Whether the user has set a flag, on the command line or in `--config`."""
+        return self.origins.get(field, Layer.DEFAULT).is_users
 
     def refuse(self, fields: Iterable[str], situation: str) -> None:
         """Raises `UserError` if the user has set one of the flags, which would have no effect."""
         for field in fields:
-            if self.origins.get(field, Layer.DEFAULT).is_users:
+            if self.is_users(field):
                 raise UserError(f"{self.spelling(field)} has no effect {situation}. Leave it out.")
 
 

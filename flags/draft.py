@@ -1,5 +1,6 @@
-"""Options on their way from the user's word to their final values."""
+"""Merges options from the command line, files, the checkpoint, the data and defaults."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Collection, Mapping
@@ -9,26 +10,54 @@ from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags import run_flags
-from slimtrain.flags.declaring import Declaration, Layer, Options
+from slimtrain.flags.declaring import Layer, Options
 
 F = TypeVar("F", bound=Options)
 G = TypeVar("G", bound=Options)
 
 
+# What a source of options gives: by the name of a flag, or unless it is the user, of a field.
+Values = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Completed:
+    """The complete form of a value, which takes the place of whatever a layer has stated.
+
+    It keeps the origin of the field `like`, or else of its own. Steps complete epochs, for example.
+    """
+
+    value: Any
+    like: str | None = None
+
+
 class Draft(Generic[F]):
-    """Options that are being resolved. Sources offer layers in turn, and the first value wins.
+    """The values that each layer has stated so far. A draft never changes.
+
+    The order of `Layer` decides between them, whatever order they were added in.
 
     Args:
         program: The flags that are resolved.
-        more: Further flags that layers may set, from another class that `view` is to give.
+        trainer: For another verb, the class of the task's options, whose fields may be set too.
+        inherited: Those of its flags that the program takes from a run, and a user may set.
+
+    Attributes:
+        inherited: Their declarations, by field.
     """
 
-    def __init__(self, program: type[F], more: Collection[Declaration] = ()) -> None:
+    def __init__(
+        self, program: type[F], trainer: type[Options] = Options, inherited: Collection[str] = ()
+    ) -> None:
         self.program = program
-        self._declarations = {d.field: d for d in more} | dict(program.declarations())
+        self.inherited = {field: trainer.declarations()[field] for field in inherited}
+        self._declarations = self.inherited | dict(program.declarations())
         self._fields = {
             name: d.field for d in self._declarations.values() for name in (d.key, d.spelling)
         }
+        self._known = {
+            field.name for kind in (program, trainer) for field in dataclasses.fields(kind)
+        }
+        self._stated: tuple[tuple[Layer, dict[str, Any]], ...] = ()
         self._values: dict[str, Any] = {}
         self._origins: dict[str, Layer] = {}
 
@@ -49,23 +78,28 @@ class Draft(Generic[F]):
         """Whether a user may set a flag of this name."""
         return name in self._fields
 
-    def offer(self, layer: Layer, values: Mapping[str, Any], where: str | None = None) -> None:
-        """Takes the values for the flags that no earlier layer has stated.
+    def add(self, layer: Layer, values: Values, where: str | None = None) -> Self:
+        """Returns the draft with what one more source states. An unknown name is an error.
 
         Args:
-            layer: The kind of source.
-            values: By the name of a flag, or unless the layer is the user's, of a field.
+            layer: The kind of source. Within one, the earlier source wins.
+            values: Each may be `Completed`.
             where: What an error calls the source.
         """
+        draft = copy.copy(self)
         parsed = dict(self._parse(layer, *item, where or layer.value) for item in values.items())
-        for field, value in self.program.admissible(self._values, parsed).items():
-            if field not in self._values:
-                self._values[field], self._origins[field] = value, layer
+        draft._stated = (*self._stated, (layer, parsed))
+        draft._values, draft._origins = draft._merge()
+        return draft
 
-    def refine(self, field: str, value: Any, source: str | None = None) -> None:
-        """Puts the complete form of a value in its place, such as steps for the `source` epochs."""
-        self._values[field] = value
-        self._origins[field] = self._origins.get(source or field, Layer.DERIVED)
+    def since(self, earlier: Self) -> dict[str, Any]:
+        """Returns the values that were added to an earlier draft, for a source that has rounds."""
+        added: dict[str, Any] = {}
+        for _, values in self._stated[len(earlier._stated) :]:
+            added |= {
+                k: x for k, x in self.program.admissible(added, values).items() if k not in added
+            }
+        return added
 
     def view(self, kind: type[G]) -> G:
         """Returns the values so far as options of another class, for the fields that it shares."""
@@ -90,11 +124,25 @@ class Draft(Generic[F]):
                 log.warning("%s has no effect %s.", options.spelling(field), situation)
         return options
 
+    def _merge(self) -> tuple[dict[str, Any], dict[str, Layer]]:
+        merged: dict[str, Any] = {}
+        origins: dict[str, Layer] = {}
+        for layer, values in sorted(self._stated, key=lambda pair: list(Layer).index(pair[0])):
+            plain = {field: x for field, x in values.items() if not isinstance(x, Completed)}
+            for field, value in self.program.admissible(merged, plain).items():
+                if field not in merged:
+                    merged[field], origins[field] = value, layer
+        for field, value in (item for _, values in self._stated for item in values.items()):
+            if isinstance(value, Completed):
+                merged[field] = value.value
+                origins[field] = origins.get(value.like or field, Layer.DERIVED)
+        return merged, origins
+
     def _parse(self, layer: Layer, name: str, value: Any, where: str) -> tuple[str, Any]:
-        field = self._fields.get(name) or (None if layer.is_users else name)
-        if field is None:
+        is_field = name in self._known and not layer.is_users
+        if not (field := self._fields.get(name) or (is_field and name)):
             raise errors.unknown(f"flag in {where}:", name, self._fields)
-        if not (declaration := self._declarations.get(field)):
+        if isinstance(value, Completed) or not (declaration := self._declarations.get(field)):
             return field, value
         if layer is Layer.CONFIG and not declaration.rules.from_files:
             raise UserError(f"{where} sets {name}, which only the command line may. Move it.")
@@ -117,13 +165,13 @@ class Command:
     filed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         """Takes flags by name, and reads the file that `config` names."""
         stated = {name: _plain(value) for name, value in keywords.items()}
         return cls(stated, _read_config(stated["config"]) if stated.get("config") else {})
 
     @classmethod
-    def of(cls, options: Options) -> Self:
+    def from_options(cls, options: Options) -> Self:
         """Takes what a program's options have from the user, or from whoever made them."""
         stated: dict[str, Any] = {}
         filed: dict[str, Any] = {}
@@ -143,10 +191,9 @@ class Command:
         return type(self)(*({k: v for k, v in one.items() if k in names} for one in layers))
 
     def begin(self, draft: Draft[F]) -> Draft[F]:
-        """Gives an empty draft its first two layers."""
-        draft.offer(Layer.COMMAND, self.stated)
-        draft.offer(Layer.CONFIG, self.filed, self.stated.get("config"))
-        return draft
+        """Returns an empty draft with these as its first two layers."""
+        draft = draft.add(Layer.COMMAND, self.stated)
+        return draft.add(Layer.CONFIG, self.filed, self.stated.get("config"))
 
     def peek(self, program: type[F]) -> F:
         """Returns the options of a program that may have only some of the flags."""

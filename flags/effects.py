@@ -9,7 +9,7 @@ def without(*fields: str) -> Idle:
     """The flag needs the first of these flags, or another that stands in for it."""
 
     def idle(options: Any) -> str | None:
-        is_set = any(options.having(*fields).values())
+        is_set = any(options.pick(options.declarations().keys() & fields).values())
         return None if is_set else f"without {options.spelling(fields[0])}"
 
     return idle

@@ -22,6 +22,11 @@ class Export(Trained):
     # Whether the program also writes a graph without any weights.
     may_lack_weights = False
 
+    @property
+    def fixed_batch_size(self) -> int | None:
+        """The only size of batch that the export takes, or None for any."""
+        return None
+
     def check(self) -> None:
         super().check()
         if not self.output_file:

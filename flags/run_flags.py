@@ -12,7 +12,7 @@ from slimtrain.flags.declaring import Layer, Options
 Origins = Mapping[str, str] | None
 
 # What is derived from other flags is not among them: it is derived again.
-_CHOSEN = (Layer.RUN, Layer.CHECKPOINT, Layer.DATA, Layer.PRESET)
+_CHOSEN = (Layer.RUN, Layer.FORK, Layer.CHECKPOINT, Layer.DATA, Layer.PRESET)
 _STATED = (Layer.COMMAND, Layer.CONFIG, Layer.RUN)
 _TUNED = ("num_preprocessing_threads", "num_readers")
 

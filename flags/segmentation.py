@@ -217,6 +217,10 @@ class SegmentationTraining(MaskLabels, Common, Augmentation, Loss, Policy, Train
     scales: tuple[float, ...] = (1.0,)
     add_flipped_images: bool = False
 
+    @property
+    def simulates_int8(self) -> bool:
+        return self.quantize_delay_step >= 0
+
     def check(self) -> None:
         super().check()
         if self.class_weights and self.label_weights:

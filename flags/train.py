@@ -156,10 +156,17 @@ class Training(Data, WarmStart, Optimizer, Run, Validation, Deployment, Accelera
     Attributes:
         channels: Those of the model's input.
         schedule_examples: The size of an epoch of the schedule, where it is not the data's.
+        num_logits: The classes that a checkpoint shows, where no run tells them.
     """
 
     channels: int = 3
     schedule_examples: int | None = None
+    num_logits: int | None = None
+
+    @property
+    def simulates_int8(self) -> bool:
+        """Whether the run trains with fake quantisation."""
+        return False
 
     def check(self) -> None:
         super().check()

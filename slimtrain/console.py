@@ -105,3 +105,8 @@ def table(
     return tabulate(
         cells, tablefmt="plain", colalign=sides, disable_numparse=True, preserve_whitespace=True
     )
+
+
+def discard_stdout() -> None:
+    """Whoever read the output has enough, as with `| head`. Python would flush it again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -20,7 +20,6 @@ from slimtrain.flags.draft import Command
 
 if TYPE_CHECKING:
     from slimtrain.tasks import Task
-    from slimtrain.tasks.answers import Answer
 
 __all__ = ["entry_point", "run_task"]
 
@@ -83,25 +82,12 @@ def run_task(task: "type[Task[Any]]", argv: Sequence[str] | None = None) -> None
 
 
 def perform(verb: str, task: "str | type[Task[Any]] | None", options: flags.Program) -> None:
-    """Does a verb as a program: it prints what the Python call would return.
-
-    Without a `task`, the checkpoint tells it.
-    """
+    """Does a verb with a program's options. Without a `task`, the checkpoint tells it."""
     from slimtrain.tasks import registry
-    from slimtrain.tasks.verbs import evaluate, export, predict, train
+    from slimtrain.tasks.verbs import dispatch
 
-    kind, command = task and registry.find(task), Command.of(options)
-    if verb == "train" and kind:
-        if found := train.train(kind, command).cross_validation:
-            console.show(found)
-    elif verb == "evaluate":
-        evaluate.evaluate(kind or None, command, _show_or_go_on)
-    elif verb == "predict":
-        writes = any(options.having("output_file", "output_dir").values())
-        show = _show_beside_files if writes else console.show
-        predict.predict(kind or None, command, options.arguments, show)
-    else:
-        console.show(export.export(kind or None, command))
+    kind = registry.find(task) if task else None
+    dispatch.perform(verb, kind, Command.from_options(options), options.arguments)
 
 
 @contextlib.contextmanager
@@ -112,28 +98,10 @@ def reporting_errors() -> Iterator[None]:
         log.error("%s", error, exc_info=log.isEnabledFor(logging.DEBUG))
         raise SystemExit(error.status) from None
     except BrokenPipeError:
-        _discard_stdout()
+        console.discard_stdout()
         raise SystemExit(1) from None
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None
-
-
-def _show_or_go_on(result: object) -> None:
-    """The files that are being written are still wanted when the printed results are not."""
-    try:
-        console.show(result)
-    except BrokenPipeError:
-        _discard_stdout()
-
-
-def _show_beside_files(answer: "Answer") -> None:
-    if answer.is_for_reading:
-        _show_or_go_on(answer)
-
-
-def _discard_stdout() -> None:
-    """Whoever read the output has enough, as with `| head`. Python would flush it again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _load_tensorflow() -> None:

@@ -1,6 +1,7 @@
 """The rules that hold the package together."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -72,6 +73,21 @@ def imported_modules(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+
+
+def test_no_files_import_each_other_even_for_types():
+    names = {
+        "slimtrain." + ".".join(path.with_suffix("").parts).removeprefix("slimtrain."): path
+        for path in SOURCES
+    }
+    # A package imports its own files, to give their names a home.
+    graph = {
+        name: {x for own in imported_modules(path) for x in (own, own.rpartition(".")[0])}
+        & names.keys()
+        for name, path in names.items()
+    }
+    assert sum(map(len, graph.values())) > 1000
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_no_verb_imports_a_task():

@@ -33,6 +33,8 @@ _BOOKKEEPING = re.compile(
     r"width|height|channels|depth|format|colorspace|url|key|index|unnamed\d*|k?fold|filename|path"
     r"|[xy](min|max)|bbox|caption|text|txt|json"
 )
+# So few different cells may be classes, even if no two rows share one.
+_FEW = 8
 _MEASURES = ("age", "boneage", "price", "count", "score", "weight", "size", "angle", "distance")
 _NAME = "|".join(sorted(split_names.USUAL, key=len, reverse=True))
 _MARKS_A_SPLIT = re.compile(rf"(?:is|in|for)?({_NAME})(?:{_NAME})?(?:set|data|split|images?)?")
@@ -175,7 +177,9 @@ def _class_readings(
         return [filled[:1]]
 
     # Ids, constants and fractions are no classes. But a split may have only one, next to the files.
-    varied = [c for c in filled if 1 < len(c.values) < len(c.cells) and not c.has_fractions]
+    varied = [
+        c for c in filled if 1 < len(c.values) < max(len(c.cells), _FEW) and not c.has_fractions
+    ]
     is_first_constant = bool(varied) and len(filled[0].values) == 1
     likely = [filled[0], *varied] if is_first_constant else varied or filled
     ticks = [column for column in filled if column.is_yes_or_no]

@@ -12,16 +12,15 @@ from slimtrain.datasets.detect import columns
 from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.spec import (
     SPLIT_IN_PATH,
+    DataSpec,
     Names,
 )
 from slimtrain.datasets.splits import split_names
 from slimtrain.datasets.tables import table_files
 from slimtrain.datasets.tables.columns import (
-    find_column,
     get_column,
 )
 from slimtrain.datasets.tables.image_table import ImageTable
-from slimtrain.datasets.spec import DataSpec
 from slimtrain.errors import UserError
 
 # Tables are sought in the top folder, in those of the splits, and in folders of these names.
@@ -83,7 +82,9 @@ def column_for(
     paths: Sequence[str], wanted: str, spec: DataSpec, root: Folder, is_alone: bool
 ) -> list[str] | None:
     """Returns a column for some images: from the spec's tables, or unless `is_alone` from any."""
-    tables = {} if is_alone else {root.relative(x): (split, None) for x, split in candidates(root, ())}
+    tables = (
+        {} if is_alone else {root.relative(x): (split, None) for x, split in candidates(root, ())}
+    )
     declared: dict[str, tuple[str | None, str | None]] = {
         split.path[0]: (name, split.file_column or spec.file_column)
         for name, split in spec.splits.items()
@@ -94,7 +95,9 @@ def column_for(
         with contextlib.suppress(UserError):
             table = catalog.table(path, split, file_column=file_column)
             divided = divide(table).items()
-            for part in [dataclasses.replace(table, split=n).where(x) for n, x in divided] or [table]:
+            for part in [dataclasses.replace(table, split=n).where(x) for n, x in divided] or [
+                table
+            ]:
                 column = get_column(part.columns, wanted, path)
                 cells |= zip(listing.placed(part.images), column.cells, strict=True)
                 where = table.path

@@ -21,7 +21,7 @@ from slimtrain.errors import UserError
 
 # A window must hold many groups of rows to mix data that is sorted by class. So it grows with them,
 # up to this many times its usual size. That leaves it ten of Hugging Face's groups of 100 MB.
-_IN_A_WINDOW, _MOST_GROWTH = 16, 4
+_IN_A_WINDOW, _MOST_GROWTH = 10, 4
 # A file whose groups are so large that fewer would fit is copied, in groups of a 128th of a window.
 _FEWEST_IN_A_WINDOW, _IN_A_WINDOW_OF_A_COPY = 6, 128
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from slimtrain import console, files
+from slimtrain import files
 from slimtrain.console import log
 from slimtrain.flags.draft import Command
 from slimtrain.flags.recipes import RecipeFlags
 from slimtrain.recipes.frame import Recipe
 from slimtrain.tasks import run_file, splits
-from slimtrain.tasks.verbs import evaluate, export, train
+from slimtrain.tasks.verbs import dispatch
 
 __all__ = ["run"]
 
@@ -19,24 +19,25 @@ def run(method: type[Recipe[Any]], options: RecipeFlags) -> None:
     Args:
         method: The recipe's class.
         options: Its flags, as `program.entry_point` hands them over.
+            Their class becomes its `flags`.
     """
-    if method.flags is not type(options):
-        method = type(method.__name__, (method,), {"flags": type(options)})
+    method.flags = type(options)
     options.check()
     if options.mode == "train":
         _train(method, options)
     elif options.mode == "eval":
         split = options.validation_split_name or options.dataset_split_name
-        stated = _of_evaluation(options, split) | options.for_evaluation()
-        evaluate.evaluate(method, _for_trained(method, options, stated), console.show)
+        stated = _evaluation_flags(options, split) | options.for_evaluation()
+        dispatch.perform("evaluate", method, _for_trained(method, options, stated))
     else:
-        stated = options.having("output_file", "format")
-        console.show(export.export(method, _for_trained(method, options, stated)))
+        stated = options.pick(["output_file", "format"])
+        dispatch.perform("export", method, _for_trained(method, options, stated))
 
 
 def _train(method: type[Recipe[Any]], options: RecipeFlags) -> None:
     """Trains or resumes, and then scores the last checkpoint if a split is held out."""
-    trained = train.train(method, Command.of(options))
+    trained = dispatch.perform("train", method, Command.from_options(options))
+    assert trained
     final: Any = trained.options
     if final.dry_run or not trained.is_chief:
         return
@@ -44,12 +45,12 @@ def _train(method: type[Recipe[Any]], options: RecipeFlags) -> None:
     if not held_out or trained.dataset.held_out_split == (final.dataset_split_name or "train"):
         log.info("No split is held out, so there is no evaluation.")
         return
-    stated = _of_evaluation(final, final.validation_split_name)
+    stated = _evaluation_flags(final, final.validation_split_name)
     stated |= {"checkpoint_path": trained.checkpoint}
-    evaluate.evaluate(method, Command(stated | {"follow": False}), console.show, trained.dataset)
+    dispatch.perform("evaluate", method, Command(stated | {"follow": False}))
 
 
-def _of_evaluation(options: RecipeFlags, split: str | None) -> dict[str, Any]:
+def _evaluation_flags(options: RecipeFlags, split: str | None) -> dict[str, Any]:
     named = {"dataset_split_name": split} if split else {}
     return named | {"eval_dir": options.eval_dir or options.train_dir}
 
@@ -67,7 +68,7 @@ def _for_trained(
     fields = {*program.declarations(), *method.inherited_flags()} - {"dataset_split_name"}
     if options.mode == "export":
         fields -= {"batch_size"}
-    given = Command.of(options).only(
+    given = Command.from_options(options).only(
         [d.key for f, d in options.declarations().items() if f in fields]
     )
     return Command({**given.stated, "checkpoint_path": path, **stated}, given.filed)

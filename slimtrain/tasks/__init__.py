@@ -3,9 +3,10 @@
 from slimtrain.tasks.answers import Answer, Ranking, Values
 from slimtrain.tasks.calls import evaluate, export, load, predict, train
 from slimtrain.tasks.class_task import ClassTask
+from slimtrain.tasks.option_sources import OptionSources, Setting
 from slimtrain.tasks.registry import register
 from slimtrain.tasks.scores import Metric, Scores
-from slimtrain.tasks.task import Setting, Task
+from slimtrain.tasks.task import Task, TrainingRun
 from slimtrain.tasks.updates import optimizer, schedule
 from slimtrain.tasks.verbs.evaluate import Evaluated
 from slimtrain.tasks.verbs.train import Trained
@@ -16,11 +17,13 @@ __all__ = [
     "ClassTask",
     "Evaluated",
     "Metric",
+    "OptionSources",
     "Ranking",
     "Scores",
     "Setting",
     "Task",
     "Trained",
+    "TrainingRun",
     "Values",
     "Weights",
     "evaluate",

@@ -13,7 +13,7 @@ from slimtrain.model_deploy.devices import full_float32
 from slimtrain.tasks import registry
 from slimtrain.tasks.answers import Answer
 from slimtrain.tasks.registry import Kind
-from slimtrain.tasks.task import Task
+from slimtrain.tasks.task import Task, with_methods
 from slimtrain.tasks.verbs import evaluate as evaluation
 from slimtrain.tasks.verbs import export as exports
 from slimtrain.tasks.verbs import predict as prediction
@@ -87,8 +87,7 @@ def load(task: str | Kind | None = None, /, **flags: Any) -> Task[Any]:
     """
     with _command(flags) as command:
         loaded = prediction.load(_kind(task), command)[0]
-    loaded.outputs = full_float32()(loaded.outputs)  # type: ignore[method-assign]
-    return loaded
+    return with_methods(loaded, outputs=full_float32()(loaded.outputs))
 
 
 def _kind(task: str | Kind | None) -> Kind | None:
@@ -97,7 +96,7 @@ def _kind(task: str | Kind | None) -> Kind | None:
 
 @contextlib.contextmanager
 def _command(flags: dict[str, Any]) -> Iterator[Command]:
-    command = Command.of_keywords(flags)
+    command = Command.from_keywords(flags)
     options = command.peek(Program)
     with console.verbosity(options.verbosity if "verbosity" in flags else None):
         user_modules.load(options.import_module or ())

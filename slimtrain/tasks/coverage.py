@@ -25,7 +25,7 @@ def is_enough(task: Task[Any], source: datasets.Source) -> bool:
     if isinstance(task.targets, datasets.Tags):
         # Most tags are rare, and its images are as hard to tag without those.
         return True
-    lacked, counts = _lacked(task, source), task.source.class_counts
+    lacked, counts = _lacked(task, source), task.run.source.class_counts
     return counts[lacked].sum() <= MOST_MISSING * counts.sum()
 
 
@@ -55,7 +55,7 @@ def check_evaluation(targets: datasets.Targets, source: datasets.Source) -> None
 def _lacked(task: Task[Any], source: datasets.Source) -> list[int]:
     """Leaves out the classes that have too few images for any split to hold one back."""
     labels = missing(task.targets, source)
-    counts = task.source.class_counts if labels else ()
+    counts = task.run.source.class_counts if labels else ()
     return [label for label in labels if counts[label] > 1]
 
 

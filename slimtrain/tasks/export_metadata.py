@@ -2,21 +2,18 @@
 
 import dataclasses
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from slimtrain import export, files
 from slimtrain.console import log
 from slimtrain.errors import UserError
-from slimtrain.export.exported import Exported
 from slimtrain.flags.data import Labels, Pixels
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.nets.hub.repository import SCHEME
-from slimtrain.tasks import export_preprocessing, run_file, standalone
+from slimtrain.tasks import export_preprocessing, run_images, standalone
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.run_images import RunImages
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.task import Task
+from slimtrain.tasks.task import Task
 
 _OF_THE_DATA = (
     "validation_fraction",
@@ -27,7 +24,7 @@ _OF_THE_DATA = (
 )
 
 
-def added(exportable: export.Exportable, task: "Task[Any]", averaged: bool) -> export.Exportable:
+def added(exportable: export.Exportable, task: Task[Any], averaged: bool) -> export.Exportable:
     """Returns the export with its class names, its preprocessing and the flags of its model."""
     weights = task.weights
     metadata = {
@@ -47,19 +44,9 @@ def added(exportable: export.Exportable, task: "Task[Any]", averaged: bool) -> e
     return dataclasses.replace(exportable, metadata=metadata)
 
 
-def run_of(exported: Exported) -> RunFile:
-    return run_file.parse(exported.metadata["run"], exported.path)
-
-
-def images_of(exported: Exported) -> RunImages | None:
-    """Returns the images of the export's run, if it was exported on this machine."""
-    name = str(exported.metadata.get("images"))
-    return RunImages.read(_in_the_cache(name)) if name.isalnum() else None
-
-
 def _keep(images: RunImages, fingerprint: str) -> None:
     try:
-        files.make_directory(directory := _in_the_cache(fingerprint))
+        files.make_directory(directory := run_images.cached_for_export(fingerprint))
         images.write(directory)
     except UserError:
         log.warning(
@@ -69,13 +56,9 @@ def _keep(images: RunImages, fingerprint: str) -> None:
         )
 
 
-def _in_the_cache(fingerprint: str) -> str:
-    return os.path.join(files.cache_directory(), "exports", fingerprint)
-
-
-def _record(task: "Task[Any]") -> RunFile:
+def _record(task: Task[Any]) -> RunFile:
     """It holds no path, and nothing of how the model was trained."""
-    whole = RunFile.of(task.name, task.options, task.targets, ())
+    whole = RunFile.describe(task.name, task.options, task.targets, ())
     fields = {*task.inherited_flags(), *Pixels.declarations()}
     fields -= {"moving_average_decay", "batch_size", "graph"}
     declarations = task.flags.declarations()
@@ -86,4 +69,4 @@ def _record(task: "Task[Any]") -> RunFile:
     if whole.net and not (name := str(flags["model_name"])).startswith(SCHEME):
         short = f"{SCHEME}local/{os.path.basename(os.path.normpath(name))}"
         flags = {key: short if value == name else value for key, value in flags.items()}
-    return dataclasses.replace(whole, flags=flags, origins={})
+    return dataclasses.replace(whole, flags=flags, origins={}, data=None)

@@ -1,7 +1,7 @@
 """What an export says of its preprocessing. It is measured on the task's `prepare`."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,12 +9,12 @@ import tensorflow as tf
 from slimtrain import export, nets, preprocessing
 from slimtrain.console import log
 from slimtrain.export.operations import Operation, in_words
+from slimtrain.flags.data import LargePhotos
+from slimtrain.flags.net_choice import NetChoice
 from slimtrain.nets.hub.hub_backbone import HubBackbone
 from slimtrain.nets.registry import is_of_a_hub
 from slimtrain.preprocessing import ops, vgg
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.task import Task
+from slimtrain.tasks.task import Task
 
 Prepare = Callable[[np.ndarray], np.ndarray]
 
@@ -24,7 +24,7 @@ _PROBES = (301, 415), (43, 29)
 _SAME = 0.05
 
 
-def describe(exportable: export.Exportable, task: "Task[Any]") -> dict[str, Any]:
+def describe(exportable: export.Exportable, task: Task[Any]) -> dict[str, Any]:
     """Returns the metadata's `preprocessing`. What the task has stated of it is not measured."""
     own, spec = dict(exportable.metadata.get("preprocessing", {})), exportable.signature.input
     if "steps" in own:
@@ -35,7 +35,7 @@ def describe(exportable: export.Exportable, task: "Task[Any]") -> dict[str, Any]
         # Of a clip, the first frame.
         return prepared.reshape(-1, *prepared.shape[-3:])[0]
 
-    side = task.options.having("shrink_images_to").get("shrink_images_to")
+    side = task.options.view(LargePhotos).shrink_images_to
     found: dict[str, Any] = {"channel_order": "grey" if spec.shape[-1] == 1 else "RGB"}
     found |= _scale(prepare) if spec.dtype.is_floating else {"pixel_range": [0, 255]}
     found |= {} if "operations" in own else _recognized(prepare, task)
@@ -64,7 +64,7 @@ def _scale(prepare: Prepare) -> dict[str, Any]:
     return {key: np.round(x, 3).tolist() for key, x in values.items()}
 
 
-def _recognized(prepare: Prepare, task: "Task[Any]") -> dict[str, Any]:
+def _recognized(prepare: Prepare, task: Task[Any]) -> dict[str, Any]:
     """Returns the `operations` of the known preprocessing that cuts and resizes as this does."""
     probes = [export.pictures(1, size)[0] for size in _PROBES]
     ours = _unscaled(prepare, probes)
@@ -83,7 +83,7 @@ def _unscaled(prepare: Prepare, probes: list[np.ndarray]) -> np.ndarray:
 
 
 def _known(
-    task: "Task[Any]", size: list[int], is_grey: bool
+    task: Task[Any], size: list[int], is_grey: bool
 ) -> Iterator[tuple[Prepare, list[Operation]]]:
     def family(name: str) -> Prepare:
         function = preprocessing.get_preprocessing(name, use_grayscale=is_grey)
@@ -97,7 +97,8 @@ def _known(
     middle = {"op": "crop_or_pad", "size": size, "rounding": "down"}
     side = 256 if max(size) <= 256 else round(256 * max(size) / vgg.USUAL_CROP)
     cover = {"op": "scale", "size": [side, side], "fit": "cover", "rounding": "nearest"}
-    for name in task.options.having("preprocessing_name", "model_name").values():
+    stated = task.options.view(NetChoice)
+    for name in (stated.preprocessing_name, stated.model_name):
         if name and is_of_a_hub(name) and isinstance(net := nets.spec(name), HubBackbone):
             said = net.description
             larger: dict[str, Any] = {"size": [round(side / said.kept_share) for side in size]}

@@ -30,7 +30,7 @@ class ImageRecorder:
         source: datasets.Source,
         validation: datasets.Source | None,
     ) -> None:
-        self._task, self._dataset = task, dataset
+        self._task, self.dataset = task, dataset
         self.source, self.validation = source, validation
         self._thread = ThreadPoolExecutor(1)
         self._written: Future[None] | None = None
@@ -69,7 +69,7 @@ class ImageRecorder:
 
     def _read(self) -> RunImages:
         source, weights = self.source, self._task.weights
-        held = splits.held_back(self._dataset, self._task.options)
+        held = splits.held_back(self.dataset, self._task.options)
         trained, held_back = ImageSet.read(source.reader), ImageSet()
         if held:
             held_back = ImageSet.read(held.reader)

@@ -14,6 +14,7 @@ import psutil
 import tensorflow as tf
 
 from slimtrain.errors import UserError
+from slimtrain.flags.net_choice import NetChoice
 from slimtrain.tasks.task import Task
 
 # One batch is being made while the last is in use.
@@ -61,12 +62,11 @@ def explaining_exhaustion(task: Task[Any], batch_size: int) -> Iterator[None]:
 
 
 def _image_size(task: Task[Any]) -> tuple[int, int] | None:
-    sizes = task.options.having("image_size", "crop_size").values()
-    size = next(filter(None, sizes), None)
-    if not size:
+    stated = task.options.view(NetChoice)
+    if not (size := stated.image_size or stated.crop_size):
         return None
     height, width = np.broadcast_to(size, 2).tolist()
-    return height, task.options.having("image_width").get("image_width") or width
+    return height, stated.image_width or width
 
 
 def _feature_maps(task: Task[Any], size: tuple[int, int]) -> list[int]:

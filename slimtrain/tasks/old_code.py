@@ -11,9 +11,12 @@ from slimtrain.console import log
 from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.registry import RegisteredDataset
 from slimtrain.errors import UserError
-from slimtrain.flags import Draft, Layer, Options
+from slimtrain.flags import Draft, Options
+from slimtrain.flags.data import Data
 from slimtrain.flags.declaring import as_typed, as_written
 from slimtrain.flags.devices import Deployment
+from slimtrain.flags.draft import Values
+from slimtrain.flags.net_choice import NetChoice
 from slimtrain.legacy import code_backbone, fork_records
 from slimtrain.legacy.forks import Fork
 
@@ -33,15 +36,15 @@ _TOO_EARLY = {"train_dir", "checkpoint_path", "eval_dir", "output_file", *Deploy
 
 def check_named(options: Options, recorded_net: str | None = None) -> None:
     """Refuses a run's flags, or the net that it has recorded, without the code for them."""
-    stated = options.having("model_name", "preprocessing_name", "net_fn", "slim_dir")
-    name = recorded_net or stated.get("model_name") or ""
-    if name.startswith(OF_FUNCTION) and not stated.get("net_fn"):
+    stated = options.view(NetChoice)
+    name = recorded_net or stated.model_name or ""
+    if name.startswith(OF_FUNCTION) and not stated.net_fn:
         raise UserError(
             "this run's net is code of its own, which runs only when the command line names it. "
             f"Add --net_fn={name.removeprefix(OF_FUNCTION)}, with that file's path."
         )
-    of_fork = [x for x in (name, stated.get("preprocessing_name")) if x and x.startswith(OF_FORK)]
-    if of_fork and not stated.get("slim_dir"):
+    of_fork = [x for x in (name, stated.preprocessing_name) if x and x.startswith(OF_FORK)]
+    if of_fork and not stated.slim_dir:
         raise UserError(
             f"this run's {of_fork[0].removeprefix(OF_FORK)} is that of a fork of slim, whose code "
             "runs only when the command line names it. Add --slim_dir, with the fork's folder."
@@ -50,10 +53,10 @@ def check_named(options: Options, recorded_net: str | None = None) -> None:
 
 def fork_of(options: Options) -> Fork | None:
     """Returns the fork that `--slim_dir` names. Its `FLAGS` have the options' values."""
-    stated = options.having("slim_dir", "fork_flags")
-    if not (folder := stated.get("slim_dir")):
+    stated = options.view(NetChoice)
+    if not (folder := stated.slim_dir):
         return None
-    own = stated["fork_flags"] or {}
+    own = stated.fork_flags or {}
     fork = _fork(folder, json.dumps(own), _last_change(folder))
     declarations = options.declarations().values()
     values = {d.spelling: as_written(getattr(options, d.field)) for d in declarations}
@@ -64,18 +67,18 @@ def fork_of(options: Options) -> Fork | None:
 
 def function_of(options: Options) -> nets.Backbone | None:
     """Returns the net that `--net_fn` names."""
-    stated = options.having("net_fn", "slim_dir")
-    if not (name := stated.get("net_fn")):
+    stated = options.view(NetChoice)
+    if not (name := stated.net_fn):
         return None
     folder = os.path.dirname(name.partition(".py:")[0]) or "."
-    return _function(name, stated["slim_dir"], os.path.abspath(folder), _last_change(folder))
+    return _function(name, stated.slim_dir, os.path.abspath(folder), _last_change(folder))
 
 
-def offer_defaults(draft: Draft[Any]) -> None:
-    """Offers the defaults of slim's flags that the fork has changed in the program's script."""
+def fork_defaults(draft: Draft[Any], _: object = None) -> Values:
+    """Returns the defaults of slim's flags that the fork has changed in the program's script."""
     script = next((name for name, own in _SCRIPTS.items() if draft.takes(own)), "")
     if not (fork := fork_of(draft.options)):
-        return
+        return {}
     own = {d.spelling: d for d in draft.program.declarations().values() if d.field not in draft}
     changed = {
         name: value
@@ -86,22 +89,21 @@ def offer_defaults(draft: Draft[Any]) -> None:
         if value != own[name].default
     }
     early = {name: changed.pop(name) for name in changed.keys() & _TOO_EARLY}
-    draft.offer(Layer.DATA, changed, f"the fork's {script}")
-    if count := (draft.options.fork_flags or {}).get("num_samples"):
-        draft.offer(Layer.DATA, {"num_examples": count} if draft.takes("num_examples") else {})
     if changed:
         log.info("From the defaults of the fork's %s: %s", script, _as_flags(changed))
     if early:
         log.warning(
             "the fork's %s has other defaults. To use them, add %s", script, _as_flags(early)
         )
+    count = (draft.options.fork_flags or {}).get("num_samples")
+    return ({"num_examples": count} if count and draft.takes("num_examples") else {}) | changed
 
 
 def check_classes(options: Options, count: int) -> None:
     """Holds a fork's `--num_classes` to the classes that were counted."""
-    stated = options.having("fork_flags", "labels_offset")
-    given = (stated.get("fork_flags") or {}).get("num_classes")
-    if given is not None and str(given) not in (str(count), str(count + stated["labels_offset"])):
+    stated = options.view(NetChoice)
+    given = (stated.fork_flags or {}).get("num_classes")
+    if given is not None and str(given) not in (str(count), str(count + stated.labels_offset)):
         raise UserError(
             f"--num_classes is {given}, and there are {count} classes. Leave it out. To train on "
             "more classes than the data has, list them all in its labels.txt."
@@ -113,12 +115,12 @@ def dataset_of(options: Options) -> datasets.Dataset | None:
     check_named(options)
     if not (fork := _with_dataset(options)):
         return None
-    name, directory = options.having("dataset_name", "dataset_dir").values()
+    data = options.view(Data)
+    name, directory = data.dataset_name or "", data.dataset_dir
     if not directory:
         raise UserError(f"the fork's {name} needs its folder. Add --dataset_dir.")
     opener = functools.partial(fork_records.open_split, fork, name)
-    group_by = options.having("group_by").get("group_by")
-    return RegisteredDataset(files.normalize(directory), name, opener, group_by)
+    return RegisteredDataset(files.normalize(directory), name, opener, data.group_by)
 
 
 def classes_of(options: Any) -> int | None:
@@ -130,8 +132,8 @@ def classes_of(options: Any) -> int | None:
 
 
 def _with_dataset(options: Options) -> Fork | None:
-    fork, stated = fork_of(options), options.having("dataset_name", "dataset_dir")
-    name, directory = stated.get("dataset_name"), stated.get("dataset_dir")
+    fork, stated = fork_of(options), options.view(Data)
+    name, directory = stated.dataset_name, stated.dataset_dir
     if not (fork and name and fork.has_dataset(name)):
         return None
     # Slim's code would download the names of the classes.

@@ -1,16 +1,20 @@
 """What the presets of all tasks share."""
 
 import shlex
+from typing import Any
 
 import numpy as np
 
 from slimtrain import checkpoints, errors
 from slimtrain.console import log
 from slimtrain.errors import UserError
-from slimtrain.flags import Layer
+from slimtrain.flags import Draft
 from slimtrain.flags.declaring import as_typed
+from slimtrain.flags.net_choice import NetChoice
 from slimtrain.flags.train import Training
 from slimtrain.model_deploy import DeploymentConfig, devices
+from slimtrain.tasks import splits
+from slimtrain.tasks.option_sources import Setting
 from slimtrain.tasks.run_file import RunFile
 
 # Adam moves each weight by about the rate, whatever its size, and nets differ tenfold in that size.
@@ -24,7 +28,7 @@ _USUAL_BATCH, _SHARE_IF_ADAPTIVE, _SHARE_OTHERWISE = 32, 0.07, 0.004
 def check_resumed(options: Training, run: RunFile | None) -> None:
     """Refuses `--preset` for a run that began without it."""
     had_it = run and (run.flags.get("preset") or "preset" in (run.origins or {}).values())
-    if options.having("preset")["preset"] and not had_it:
+    if options.view(NetChoice).preset and not had_it:
         raise UserError(
             f"the run in {options.train_dir} began without --preset, which chooses for a whole "
             f"run. Leave it out, or start a new {options.spelling('train_dir')} from this one's "
@@ -32,12 +36,20 @@ def check_resumed(options: Training, run: RunFile | None) -> None:
         )
 
 
+def held_back(draft: Draft[Any], setting: Setting) -> dict[str, Any]:
+    """Holds a part of the data back if it has no split to validate on, and can spare one."""
+    options, source = draft.options, setting.source(draft.options)
+    declined = "eval_every_n_steps" in draft and not options.eval_every_n_steps
+    can_spare = len(np.unique(source.strata)) < source.num_examples
+    if declined or not can_spare or splits.can_validate(setting.dataset, options):
+        return {}
+    return {"validation_fraction": splits.share_to_hold_back(source)}
+
+
 def precision(config: DeploymentConfig, options: Training) -> dict[str, str]:
     """Takes bfloat16 if every worker's GPUs have it, unless the run simulates 8 bits."""
     recent = devices.are_recent(config.gpus)
-    delays = options.having("quantize_delay", "quantize_delay_step").values()
-    is_quantized = any(delay >= 0 for delay in delays)
-    is_possible = all(config.exchange(bool(recent) and all(recent))) and not is_quantized
+    is_possible = all(config.exchange(bool(recent) and all(recent))) and not options.simulates_int8
     return {"precision": "mixed_bfloat16"} if is_possible else {}
 
 
@@ -61,7 +73,7 @@ def announce(options: Training) -> None:
     chosen = [
         shlex.quote(f"--{d.spelling}={as_typed(value)}")
         for d in options.declarations().values()
-        if not options.origins.get(d.field, Layer.DEFAULT).is_users
+        if not options.is_users(d.field)
         if (value := getattr(options, d.field)) != d.unset
     ]
     log.info("The preset chose: %s", " ".join(chosen) or "nothing, since every flag is set.")

@@ -72,7 +72,7 @@ def _kin(kind: Kind, name: str) -> Kind:
     return find(name) if is_served else kind
 
 
-def of_weights(weights: Weights, expected: Kind | None = None) -> Kind:
+def for_weights(weights: Weights, expected: Kind | None = None) -> Kind:
     """Returns the task that some weights are for. Another than the `expected` one is refused."""
     path, run = weights.checkpoint.path, weights.run
     expected = _kin(expected, run.task) if expected and run else expected

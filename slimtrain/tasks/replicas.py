@@ -8,6 +8,7 @@ from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.devices import Deployment, Devices
+from slimtrain.flags.optimizer import Schedule
 from slimtrain.flags.train import Training
 from slimtrain.model_deploy import DeploymentConfig, cluster
 from slimtrain.model_deploy.config import check_counts
@@ -92,7 +93,7 @@ class Replicas:
 
     def schedule_epoch(self, options: Training, examples: int) -> float:
         """Returns the steps in an epoch of the schedule. Clones do not shorten that of slim's."""
-        if "cosine" in options.having("learning_rate_decay_type").values():
+        if isinstance(options, Schedule) and options.learning_rate_decay_type == "cosine":
             return examples / self.global_batch(options)
         return examples / options.batch_size / self.aggregated / options.gradient_accumulation_steps
 

@@ -32,6 +32,7 @@ class RunFile:
         origins: The layer that gave each flag which is not at its default.
         won_by_averages: Whether this is a `best/` that the moving averages validated for.
         net: What builds a hub model again without its files, and their revision.
+        data: The `DataSpec` that its data was read by, as a file holds it.
     """
 
     task: str
@@ -43,15 +44,17 @@ class RunFile:
     origins: dict[str, str] | None = None
     won_by_averages: bool | None = None
     net: dict[str, Any] | None = None
+    data: dict[str, Any] | None = None
 
     @classmethod
-    def of(
+    def describe(
         cls,
         task: str,
         options: Training,
         targets: datasets.Targets,
         fresh_scopes: Sequence[str],
         before: Self | None = None,
+        spec: datasets.DataSpec | None = None,
     ) -> Self:
         """Returns the record of a run, which may resume that `before`.
 
@@ -65,7 +68,23 @@ class RunFile:
         fresh = list(fresh_scopes) or None
         name = flags.get("model_name")
         net = nets.spec(name).record if name and is_of_a_hub(name) else None
-        return cls(task, flags, targets.count, names, options.channels, fresh, origins, net=net)
+        return cls(
+            task,
+            flags,
+            targets.count,
+            names,
+            options.channels,
+            fresh,
+            origins,
+            net=net,
+            data=spec.content if spec else None,
+        )
+
+    @property
+    def detected_spec(self) -> datasets.DataSpec | None:
+        """The spec of its data, unless a user wrote that. Such a one is read from its own file."""
+        is_detected = self.data and self.data.get("detected_in")
+        return datasets.DataSpec.parse(self.data, NAME) if self.data and is_detected else None
 
     def values_of(self, trainer: type[Options], fields: Collection[str]) -> dict[str, Any]:
         """Returns the recorded values of some of the trainer's flags, by field."""
@@ -113,7 +132,7 @@ def parse(content: Mapping[str, Any], path: str) -> RunFile:
         raise UserError(f"{path} has format {version}, from a later release. Upgrade slimtrain.")
     kinds = {"task": str, "flags": dict, "num_classes": int, "channels": int}
     kinds |= {"format_version": int} | ({"class_names": list} if content.get("class_names") else {})
-    kinds |= {key: dict for key in ("origins", "net") if content.get(key)}
+    kinds |= {key: dict for key in ("origins", "net", "data") if content.get(key)}
     for key in (key for key, kind in kinds.items() if not isinstance(content.get(key), kind)):
         raise UserError(
             f"{path} is damaged or not slimtrain's: it has no valid {key}. Restore it, or move it "
@@ -124,7 +143,7 @@ def parse(content: Mapping[str, Any], path: str) -> RunFile:
     # Release 0.1.0 decoded as TensorFlow does, and its models have learned from that.
     if "ignore_alpha" not in fields["flags"]:
         fields["flags"] |= {"value_range": "0,65535", "ignore_alpha": True}
-    # It held each image back by its own lot.
+    # It held each image back by its own hash.
     if "group_by" not in fields["flags"] and fields["flags"].get("validation_fraction"):
         fields["flags"] |= {"group_by": group_names.NOTHING}
     return RunFile(**fields)

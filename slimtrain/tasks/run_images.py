@@ -90,3 +90,8 @@ def _set_in(archive: Mapping[str, np.ndarray], key: str) -> ImageSet:
     if rows.dtype.names == ("digest", "size"):  # As release 0.2.0 wrote them.
         return ImageSet(file_hashes=rows["digest"] + rows["size"])
     return ImageSet(rows.astype(fingerprints.FINGERPRINT), archive[f"{key}_file_hashes"])
+
+
+def cached_for_export(digest: str) -> str:
+    """Returns where this machine keeps the images of an export's run. The export has none."""
+    return os.path.join(files.cache_directory(), "exports", digest)

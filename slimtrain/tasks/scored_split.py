@@ -14,6 +14,7 @@ from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.data import Groups
 from slimtrain.flags.evaluate import Evaluation
+from slimtrain.flags.net_choice import NetChoice
 from slimtrain.tasks import run_file, splits
 from slimtrain.tasks.registry import Kind
 from slimtrain.tasks.weights import Weights
@@ -35,8 +36,13 @@ class Choice:
         name, default = options.dataset_split_name, _default_split(options)
         if self._is_held_back(options):
             name, default = self._trained.dataset_split_name, "train"
-        arguments = options.having("labels_offset", "validation_fraction")
-        return self.dataset.split(name, default=default, targets=self.targets, **arguments)
+        return self.dataset.split(
+            name,
+            default=default,
+            targets=self.targets,
+            labels_offset=options.view(NetChoice).labels_offset,
+            validation_fraction=options.validation_fraction,
+        )
 
     def examples(self, options: Evaluation) -> tuple[datasets.Source, np.ndarray]:
         """Returns the examples to score, and for each whether it is one that was `seen`.
@@ -70,9 +76,8 @@ class Choice:
     @property
     def _trained(self) -> Any:
         """The options of the run."""
-        draft, run = Draft(self.kind.flags), self.weights.run
-        draft.offer(Layer.RUN, self.kind.flags.by_field(run.flags) if run else {}, run_file.NAME)
-        return draft.options
+        flags = self.kind.flags.by_field(self.weights.run.flags) if self.weights.run else {}
+        return Draft(self.kind.flags).add(Layer.RUN, flags).options
 
     def _is_held_back(self, options: Evaluation) -> bool:
         """Whether the split that is asked for lies within the training split."""

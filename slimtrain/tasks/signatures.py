@@ -1,7 +1,7 @@
 """The usual ways to call an exported model: on prepared images, and on the bytes of files."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, Self
 
 import keras
 import numpy as np
@@ -9,24 +9,37 @@ import tensorflow as tf
 
 from slimtrain import export
 from slimtrain.export import served_images
+from slimtrain.flags.data import LargePhotos
 from slimtrain.flags.export import Export
 from slimtrain.tasks import splits
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.task import Task
 
 ENCODED_SIGNATURE = "predict_encoded"
 
 Function = Callable[[keras.Model, tf.Tensor], dict[str, tf.Tensor]]
 
 
-def usual(task: "Task[Any]", options: Export) -> export.Exportable:
+class Served(Protocol):
+    """What an export needs of a task."""
+
+    options: Any
+
+    @property
+    def model(self) -> keras.Model: ...
+
+    def with_model(self, model: keras.Model) -> Self: ...
+
+    def prepare(self, image: tf.Tensor, is_training: bool, seed: tf.Tensor) -> tf.Tensor: ...
+
+    def outputs(self, images: tf.Tensor) -> dict[str, tf.Tensor]: ...
+
+
+def usual(task: Served, options: Export) -> export.Exportable:
     """Returns an export that gives the task's outputs."""
 
     def outputs(model: keras.Model, prepared: tf.Tensor) -> dict[str, tf.Tensor]:
         return task.with_model(model).outputs(prepared)
 
-    batch_size = options.having("batch_size").get("batch_size")
+    batch_size = options.fixed_batch_size
     example = np.stack([_prepare(task, picture) for picture in _pictures(batch_size)])
     spec = tf.TensorSpec([batch_size, *example.shape[1:]], example.dtype, "input")
     main = export.Signature(spec, outputs, example)
@@ -34,11 +47,11 @@ def usual(task: "Task[Any]", options: Export) -> export.Exportable:
     return export.Exportable(task.model, main, more_signatures={ENCODED_SIGNATURE: encoded})
 
 
-def from_files(task: "Task[Any]", main: export.Signature, function: Function) -> export.Signature:
+def from_files(task: Served, main: export.Signature, function: Function) -> export.Signature:
     """Returns a signature that decodes and prepares files as `main` takes them, for `function`."""
     batch_size, *shape = main.input.shape
 
-    side = task.options.having("shrink_images_to").get("shrink_images_to")
+    side = task.options.view(LargePhotos).shrink_images_to
 
     # In a graph even for the check, since some ops round otherwise when they know the size.
     @tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)])
@@ -59,7 +72,7 @@ def from_files(task: "Task[Any]", main: export.Signature, function: Function) ->
     return export.Signature(spec, answer, np.array(example, object))
 
 
-def _prepare(task: "Task[Any]", pixels: tf.Tensor) -> tf.Tensor:
+def _prepare(task: Served, pixels: tf.Tensor) -> tf.Tensor:
     return task.prepare(pixels, False, tf.zeros(2, tf.int64))
 
 

@@ -12,8 +12,9 @@ from slimtrain.datasets.readers.pixel_rules import PixelRules
 from slimtrain.datasets.splits import duplicates, split_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Layer, Options
-from slimtrain.flags.data import Labels, MaskLabels, Pixels
-from slimtrain.flags.train import Training
+from slimtrain.flags.data import Data, Labels, LargePhotos, MaskLabels, Pixels
+from slimtrain.flags.net_choice import NetChoice
+from slimtrain.flags.train import Training, Validation
 from slimtrain.tasks import old_code
 from slimtrain.tasks.weights import Weights
 
@@ -22,24 +23,29 @@ HELD_BACK_SHARE, MOST_HELD_BACK = 0.15, 5000
 QUICK_TO_READ = 10_000
 # The other verbs read data as the run did. Its targets hold the rest of that.
 OF_THE_RUN = (*Pixels.declarations(), *Labels.declarations(), "mask_threshold", "group_by")
-_HOW_TO_READ = ("dataset_name", *OF_THE_RUN, *MaskLabels.declarations())
 
 
 def open_dataset(
-    options: Options, kind: type[datasets.Targets], needs_labels: bool = True
+    options: Options,
+    kind: type[datasets.Targets],
+    weights: Weights | None = None,
+    needs_labels: bool = True,
 ) -> datasets.Dataset:
-    """Opens `--dataset_dir`. What the options leave open is detected."""
+    """Opens `--dataset_dir`. The data of the weights' own run is read by that run's spec."""
+    data = options.view(Data)
     return old_code.dataset_of(options) or datasets.open_dataset(
-        options.having("dataset_dir").get("dataset_dir"),
+        data.dataset_dir,
         kind,
-        named_splits=[*options.having("dataset_split_name", "validation_split_name").values()],
+        named_splits=[data.dataset_split_name, options.view(Validation).validation_split_name],
         needs_labels=needs_labels,
-        **options.having(*_HOW_TO_READ),
+        spec=weights.run.detected_spec if weights and weights.run else None,
+        **data.pick(["dataset_name", "group_by", *Pixels.declarations(), *Labels.declarations()]),
+        **options.view(MaskLabels).pick(MaskLabels.declarations()),
     )
 
 
 def pixel_rules(options: Options) -> PixelRules:
-    return PixelRules.from_flags(**options.having(*Pixels.declarations()))
+    return PixelRules.from_flags(**options.view(Pixels).pick(Pixels.declarations()))
 
 
 def count_classes(options: Any) -> int:
@@ -62,7 +68,7 @@ def for_training(
         held_back=images.held_back if images else None,
         trained=images.trained if images else None,
         **_division(options),
-        **options.having("labels_offset"),
+        labels_offset=options.view(NetChoice).labels_offset,
     )
     known, names = weights and weights.run and weights.run.class_names, source.class_names
     if not (known and names and source.labels is not None) or names[: len(known)] == known:
@@ -133,7 +139,7 @@ def for_validation(
         default=dataset.validation_split or "validation",
         targets=targets,
         **(_division(options) if is_held_back else {}),
-        **options.having("labels_offset"),
+        labels_offset=options.view(NetChoice).labels_offset,
     )
     if source.split is None:
         raise UserError(
@@ -146,7 +152,7 @@ def for_validation(
 
 def as_read(source: datasets.Source, options: Options) -> datasets.Source:
     """Shrinks large photos if the options ask for it."""
-    return views.shrunk(source, options.having("shrink_images_to").get("shrink_images_to"))
+    return views.shrunk(source, options.view(LargePhotos).shrink_images_to)
 
 
 def cached(

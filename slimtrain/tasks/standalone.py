@@ -3,7 +3,7 @@
 import base64
 import importlib.util
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -11,15 +11,14 @@ import tensorflow as tf
 from slimtrain import nets
 from slimtrain.errors import UserError
 from slimtrain.export import graph_def
-from slimtrain.flags import Layer, Options
+from slimtrain.flags import Options
+from slimtrain.flags.net_choice import NetChoice
 from slimtrain.internals import GraphDef
 from slimtrain.legacy.graphs import screening
 from slimtrain.nets.registry import NetSpec
 from slimtrain.tasks import old_code
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.task import Task
-    from slimtrain.tasks.weights import Weights
+from slimtrain.tasks.task import Task, with_methods
+from slimtrain.tasks.weights import Weights
 
 # Stands before the name of a net or a preprocessing that only the export holds.
 OF_EXPORT = "export:"
@@ -28,7 +27,7 @@ _NEEDING_THE_NET = ("end_point", "explain", "threshold", "reject")
 _OF_THE_INPUT = ("image_size", "image_width", "use_grayscale", "preprocessing_name")
 
 
-def preprocessing_graph(task: "Task[Any]") -> dict[str, str]:
+def preprocessing_graph(task: Task[Any]) -> dict[str, str]:
     """Returns the metadata that holds `prepare`, if that depends on a user's code.
 
     It is a `GraphDef` in base 64, from the uint8 `image` to `prepared`.
@@ -48,7 +47,7 @@ def preprocessing_graph(task: "Task[Any]") -> dict[str, str]:
     return {_GRAPH: base64.b64encode(graph.SerializeToString()).decode()}
 
 
-def lacks_code(options: Options, weights: "Weights") -> bool:
+def lacks_code(options: Options, weights: Weights) -> bool:
     """Whether these are an export's weights, whose preprocessing or hub net cannot be built."""
     if not (weights.export and weights.run):
         return False
@@ -56,36 +55,42 @@ def lacks_code(options: Options, weights: "Weights") -> bool:
     return lacks_hub or lacks_preprocessing(options, weights)
 
 
-def around_export(task: "Task[Any]", options: Options) -> "Task[Any]":
-    """Returns the task that runs its weights' export as it is, or else the task itself."""
-    weights, name = task.weights, task.options.having("model_name").get("model_name") or ""
-    if not (weights and (exported := weights.export)) or options.having("format"):
-        return task
-    is_at_hand = not (name.startswith(OF_EXPORT) or lacks_code(task.options, weights))
-    if exported.has_weights and is_at_hand:
-        return task
+def runs_export(task: Task[Any]) -> bool:
+    """Whether the task's weights are an export that runs as it is, with no net built for it."""
+    weights, name = task.weights, task.options.view(NetChoice).model_name or ""
+    if task.is_training or not (weights and weights.export):
+        return False
+    return (
+        not weights.export.has_weights
+        or name.startswith(OF_EXPORT)
+        or lacks_code(task.options, weights)
+    )
+
+
+def around_export(task: Task[Any]) -> Task[Any]:
+    """Returns the task that runs its weights' export as it is."""
+    assert task.weights and task.weights.export
+    weights, exported = task.weights, task.weights.export
     _refuse(task.options, _NEEDING_THE_NET, exported.path)
     _refuse(task.options, () if exported.metadata["quantized"] else ("quantize",), exported.path)
     if lacks_preprocessing(task.options, weights):
         _refuse(task.options, _OF_THE_INPUT, exported.path)
-        task.prepare = _stored_prepare(exported.metadata[_GRAPH])  # type: ignore[method-assign]
+        task = with_methods(task, prepare=_stored_prepare(exported.metadata[_GRAPH]))
     loaded = exported.load()
-    task = task.with_model(loaded) if isinstance(loaded, keras.Model) else task.around(loaded)
-    task.runs_export = True
-    return task
+    return task.with_model(loaded) if isinstance(loaded, keras.Model) else task.around(loaded)
 
 
 def _prepares_by_code(options: Options) -> bool:
     """A recipe finds its preprocessing by the name of its net."""
-    stated, fork = options.having("preprocessing_name", "model_name"), old_code.fork_of(options)
-    name = stated.get("preprocessing_name") or stated.get("model_name") or ""
+    stated, fork = options.view(NetChoice), old_code.fork_of(options)
+    name = stated.preprocessing_name or stated.model_name or ""
     if fork and fork.has_preprocessing(name.removeprefix(old_code.OF_FORK)):
         return True
     net = nets.spec(name) if name in nets.names() else None
     return bool(net) and not (isinstance(net, NetSpec) and net.is_of_the_zoo)
 
 
-def lacks_preprocessing(options: Options, weights: "Weights") -> bool:
+def lacks_preprocessing(options: Options, weights: Weights) -> bool:
     """Whether the export has to prepare the images too."""
     has_graph = weights.export and _GRAPH in weights.export.metadata
     return bool(has_graph) and not _prepares_by_code(options)
@@ -104,9 +109,8 @@ def _stored_prepare(text: str) -> Callable[..., tf.Tensor]:
 
 
 def _refuse(options: Options, fields: tuple[str, ...], path: str) -> None:
-    for field, value in options.having(*fields).items():
-        is_set = value is not None and value is not False
-        if is_set and options.origins.get(field, Layer.DEFAULT).is_users:
+    for field, value in options.pick(filter(options.is_users, fields)).items():
+        if value is not None and value is not False:
             raise UserError(
                 f"{path} runs as it was exported, with no end points and no other settings. Leave "
                 f"out --{field}, or name its checkpoint and any code that its net needs."

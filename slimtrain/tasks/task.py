@@ -14,42 +14,40 @@ import tensorflow as tf
 from slimtrain import checkpoints, datasets, evaluation, export, learning
 from slimtrain.errors import UserError
 from slimtrain.evaluation.one_pass import Arrays
-from slimtrain.flags import Draft, Layer, TaskFlags
+from slimtrain.flags import TaskFlags
 from slimtrain.flags.evaluate import Evaluation
 from slimtrain.flags.export import Export
 from slimtrain.flags.optimizer import ADAMW_DEFAULTS, Schedule
 from slimtrain.flags.predict import Prediction
 from slimtrain.flags.train import Training
 from slimtrain.model_deploy import DeploymentConfig, InputContext
-from slimtrain.tasks import signatures, splits, updates, warm_start
+from slimtrain.tasks import signatures, updates, warm_start
 from slimtrain.tasks.answers import Answer, Values
+from slimtrain.tasks.option_sources import OptionSources
 from slimtrain.tasks.replicas import Replicas
 from slimtrain.tasks.scores import Metric, Scores
 from slimtrain.tasks.weights import Misfit, Weights
 from slimtrain.variables import Variable
 
 F = TypeVar("F", bound=Training)
+T = TypeVar("T", bound="Task[Any]")
 Tensors = dict[str, tf.Tensor]
 Scorer = Callable[[], Mapping[str, float]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """What a run has opened by the time that its options are completed.
+@dataclasses.dataclass
+class TrainingRun:
+    """What a task may ask of the run that trains it.
 
     Attributes:
-        dataset: Its data.
-        weights: Those that it starts from or resumes from, if any.
         replicas: The clones and the workers that take each step.
+        source: The examples that it trains on.
+        step: The train step. It is there once the model is built.
     """
 
-    dataset: datasets.Dataset
-    weights: Weights | None
     replicas: Replicas
-
-    def source(self, options: Training) -> datasets.Source:
-        """Returns the examples that a run with these options trains on."""
-        return splits.for_training(self.dataset, options, self.weights)
+    source: datasets.Source
+    step: learning.TrainStep = dataclasses.field(init=False)
 
 
 class _NoModel(keras.Model):
@@ -70,6 +68,7 @@ class Task(abc.ABC, Generic[F]):
         targets: The classes, or whatever else it tells.
         weights: What the model is to start from, resume from or be restored from.
         is_training: Whether it is made for training.
+        run: The run that trains it, if any.
 
     Attributes:
         name: What `run.yaml` calls it.
@@ -79,9 +78,6 @@ class Task(abc.ABC, Generic[F]):
         metric: The score that chooses the best checkpoint.
         other_metrics: Those that `--best_metric` may name in its place.
         answer_kind: How `predict` shows and writes the outputs for an image.
-        step: The train step, once training has made it.
-        source: The examples that it trains on, from then on too.
-        runs_export: Whether it runs an export as it is, and has built no model.
     """
 
     name: ClassVar[str]
@@ -94,9 +90,6 @@ class Task(abc.ABC, Generic[F]):
     metric: ClassVar[Metric]
     other_metrics: ClassVar[Sequence[Metric]] = ()
     answer_kind: type[Answer] = Values
-    step: learning.TrainStep
-    source: datasets.Source
-    runs_export = False
 
     def __init__(
         self,
@@ -105,12 +98,20 @@ class Task(abc.ABC, Generic[F]):
         weights: Weights | None = None,
         *,
         is_training: bool = True,
+        run: TrainingRun | None = None,
     ) -> None:
         self.options, self.targets, self.weights = options, targets, weights
-        self.is_training = is_training
+        self.is_training, self._run = is_training, run
 
     def __str__(self) -> str:
         return self.name + (f", {self.targets.count} classes" if self.targets.count else "")
+
+    @property
+    def run(self) -> TrainingRun:
+        """The run that trains it."""
+        if self._run is None:
+            raise UserError(f"no run trains this {self.name}. Use tasks.train.")
+        return self._run
 
     # Before the options freeze.
 
@@ -130,26 +131,9 @@ class Task(abc.ABC, Generic[F]):
         return {}
 
     @classmethod
-    def from_command(cls, draft: Draft[F]) -> None:
-        """Offers a new run the flags that decide which weights it starts from."""
-
-    @classmethod
-    def from_start(cls, draft: Draft[F], weights: Weights | None) -> None:
-        """Offers a new run the flags that follow from the weights that it starts from."""
-        if weights:
-            draft.offer(Layer.CHECKPOINT, cls.flags_of(weights.checkpoint))
-
-    @classmethod
-    def from_data(cls, draft: Draft[F], setting: Setting) -> None:
-        """Offers a new or a resumed run the flags that follow from its data, or from a preset."""
-
-    @classmethod
-    def from_trained(cls, draft: Draft[Any], weights: Weights) -> datasets.Targets:
-        """Offers the other verbs the flags of a trained model, and returns its targets."""
-        if run := weights.run:
-            draft.offer(Layer.RUN, run.values_of(cls.flags, cls.inherited_flags()))
-        draft.offer(Layer.CHECKPOINT, cls.flags_of(weights.checkpoint))
-        return run.targets(cls.target_kind) if run else cls.target_kind()
+    def option_sources(cls) -> OptionSources:
+        """Returns the functions that give its options from the weights, the data or a preset."""
+        return OptionSources()
 
     @classmethod
     def defaults(cls, options: F) -> dict[str, Any]:
@@ -326,18 +310,15 @@ class Task(abc.ABC, Generic[F]):
 
     def with_model(self, model: keras.Model) -> Self:
         """Returns the task around another model, such as one that was loaded from an export."""
-        twin = copy.copy(self)
-        twin.model = model
-        # What `tasks.load` or `around` has put there would still call the old model.
-        vars(twin).pop("outputs", None)
-        return twin
+        other = copy.copy(self)
+        other.model = model
+        vars(other).pop("outputs", None)
+        return other
 
     def around(self, exported: Callable[[tf.Tensor], Tensors]) -> Self:
         """Returns the task whose `outputs` are those of an export, which is called on what the
         main signature of `exportable` takes."""
-        twin = self.with_model(_NoModel())
-        twin.outputs = exported  # type: ignore[method-assign,assignment]
-        return twin
+        return with_methods(self.with_model(_NoModel()), outputs=exported)
 
     def _pass(
         self,
@@ -357,6 +338,13 @@ class Task(abc.ABC, Generic[F]):
             together=True,
             jit_compile=self.options.jit_compile,
         )
+
+
+def with_methods(task: T, **methods: Callable[..., Any]) -> T:
+    """Returns a copy of a task in which some methods are replaced, for its own calls too."""
+    other = copy.copy(task)
+    vars(other).update(methods)
+    return other
 
 
 def _with_wide_label(example: datasets.Example) -> datasets.Example:

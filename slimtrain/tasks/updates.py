@@ -1,5 +1,6 @@
 """From flags to an optimizer with its schedule."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,6 +8,7 @@ from slimtrain import optimizers, schedules
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.optimizer import OPTIMIZER_FLAGS, Optimizer, Schedule
+from slimtrain.flags.train import Run
 
 _OPTIMIZERS = {
     "adadelta": optimizers.Adadelta,
@@ -43,8 +45,8 @@ def schedule(options: Schedule, steps_per_epoch: float, **own: Any) -> schedules
         steps_per_epoch: Not rounded.
         **own: Values that take the place of some flags, for this schedule alone.
     """
-    limit = options.having("max_number_of_steps").get("max_number_of_steps")
-    options = Schedule(**options.having(*Schedule.declarations()) | own)
+    limit = options.view(Run).max_number_of_steps
+    options = dataclasses.replace(options.view(Schedule), **own)
     kind, rate = options.learning_rate_decay_type, options.learning_rate
     warmup_steps = steps_per_epoch * options.warmup_epochs
     if kind == "cosine":

@@ -146,7 +146,7 @@ class Validation:
     ) -> None:
         self._task, self._source, self._record, self._images = task, source, record, images
         self._options, self._metric = task.options, task.metric_named(task.options.best_metric)
-        self._config = task.step.config
+        self._config = task.run.step.config
         self._best = Best(task.options.train_dir)
         self._until, self._has_compared = until, False
 

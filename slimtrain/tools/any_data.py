@@ -6,7 +6,6 @@ from slimtrain import datasets
 from slimtrain.datasets.declared_dataset import DeclaredDataset
 from slimtrain.datasets.detect.query import MisfitError
 from slimtrain.datasets.segmentation.mask_dataset import MaskDataset
-from slimtrain.flags import Layer
 from slimtrain.flags.conversion import Conversion
 from slimtrain.flags.data import AnyMasks, Labels, MaskLabels, Pixels
 from slimtrain.flags.data_check import DataCheck
@@ -46,7 +45,7 @@ def open_dataset(
         of_classes: Those that are only for a classifier's data.
     """
     of_masks, of_classes = [*OF_MASKS, *of_masks], ["dataset_name", *of_classes]
-    targets = options.having("targets")
+    targets = options.pick({"targets"} & options.declarations().keys())
 
     def open_as(kind: type[datasets.Targets] | None) -> datasets.Dataset:
         return datasets.open_dataset(
@@ -54,7 +53,7 @@ def open_dataset(
             kind,
             dataset_name=options.dataset if kind is datasets.Masks else dataset_name,
             named_splits=options.splits or (),
-            **options.having(*OF_READING, *MaskLabels.declarations()),
+            **options.pick([*OF_READING, *MaskLabels.declarations()]),
         )
 
     meant: type[datasets.Targets] | None = None
@@ -78,4 +77,4 @@ def open_dataset(
 
 
 def _has_any(options: Conversion | DataCheck, fields: Collection[str]) -> bool:
-    return any(options.origins.get(field, Layer.DEFAULT).is_users for field in fields)
+    return any(options.is_users(field) for field in fields)

@@ -92,7 +92,7 @@ def _score(name: str, run: run_file.RunFile, checkpoint: str, options: Compariso
     kind = registry.find(run.task)
     own = run.values_of(kind.flags, ("dataset_dir", "dataset_name", "validation_split_name"))
     own["dataset_split_name"] = own.pop("validation_split_name", None)
-    stated = {k: x for k, x in options.having("dataset_dir", "dataset_split_name").items() if x}
+    stated = {k: x for k, x in options.pick(["dataset_dir", "dataset_split_name"]).items() if x}
     data = {k: x for k, x in (stated if options.dataset_dir else own | stated).items() if x}
     keys = {kind.evaluation_flags.declarations()[field].key: x for field, x in data.items()}
     with tempfile.TemporaryDirectory() as unused:

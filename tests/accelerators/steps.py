@@ -48,5 +48,8 @@ def plain_ops():
 
 def functions(task, jit_compile=False):
     """Returns the step of training and that of evaluation, each a function of a batch."""
-    found = {"train": lambda batch: task.step(batch), "evaluate": lambda batch: task.measure(batch)}
+    found = {
+        "train": lambda batch: task.run.step(batch),
+        "evaluate": lambda batch: task.measure(batch),
+    }
     return {k: tf.function(f, autograph=False, jit_compile=jit_compile) for k, f in found.items()}

@@ -84,7 +84,9 @@ def test_a_step_traces_on_the_strategy_of_a_tpu_with_every_shape_known(case, dat
         monkeypatch.setattr(Replicas, "rehearse", lambda options: Replicas(config, 1, 1))
         task, batch = steps.task_and_batch(name, data, **flags)
         with steps.plain_ops():
-            step = tf.function(lambda batch: task.step.run([[batch, batch]] * 2), autograph=False)
+            step = tf.function(
+                lambda batch: task.run.step.run([[batch, batch]] * 2), autograph=False
+            )
             ops = list(internals.operations(step.get_concrete_function(batch).graph))
     assert {"TPUReplicateMetadata", "CrossReplicaSum"} <= {op.type for op in ops}
     convolutions = [op for op in ops if "Conv" in op.type]

@@ -41,7 +41,9 @@ def on_a_gpu(monkeypatch):
 def test_the_stages_give_the_hosts_batch_and_only_an_accelerator_rounds(flags, level, on_a_gpu):
     def batch_of(**more):
         task, sent = steps.task_and_batch("classification", DATA, **FLAGS | flags | more)
-        finish = tf.function(lambda x: augmentation.on_device(task, x), jit_compile=True)
+        finish = tf.function(
+            lambda x: augmentation.on_device(task.net, x, task.targets.count), jit_compile=True
+        )
         return task, sent, finish(sent)
 
     _, expected, _ = batch_of()
@@ -55,7 +57,9 @@ def test_the_stages_give_the_hosts_batch_and_only_an_accelerator_rounds(flags, l
         assert found.keys() == expected.keys()
         np.testing.assert_allclose(found["image"], expected["image"], atol=levels * level)
         np.testing.assert_allclose(found["label"], expected["label"], atol=1e-6)
-    graph = tf.function(lambda x: task.step(x), autograph=False).get_concrete_function(sent).graph
+    graph = (
+        tf.function(lambda x: task.run.step(x), autograph=False).get_concrete_function(sent).graph
+    )
     assert not {(op.type, x) for op in internals.operations(graph) for x in faults_of(op)}
 
 
@@ -63,7 +67,10 @@ def test_mixing_stays_on_the_host_when_a_batch_is_taken_in_parts(on_a_gpu):
     on_a_gpu()
     flags = FLAGS | {"preprocessing_name": "vgg", "gradient_accumulation_steps": 2}
     task, batch = steps.task_and_batch("classification", DATA, **flags, jit_compile=False)
-    assert (batch["image"].dtype, np.isfinite(task.step(batch)["total_loss"])) == (tf.uint8, True)
+    assert (batch["image"].dtype, np.isfinite(task.run.step(batch)["total_loss"])) == (
+        tf.uint8,
+        True,
+    )
     assert steps.task_and_batch("classification", DATA, **flags | MIXED)[1].keys() == {
         "image",
         "label",

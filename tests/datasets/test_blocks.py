@@ -98,7 +98,7 @@ def test_parquet_with_two_kinds_of_labels_asks_which(tmp_path, said):
     for split, labels in {"train": [2, 0, -1, 1], "test": [-1, -1]}.items():
         rows = [{"img": plain(n), "fine": k, "coarse": k // 2} for n, k in enumerate(labels)]
         write_parquet(tmp_path / f"{split}.parquet", rows, classes)
-    with pytest.raises(UserError, match=r"several columns .* --label_column=fine"):
+    with pytest.raises(UserError, match=r"several columns .*\n  --label_column=fine"):
         datasets.open_dataset(tmp_path)
     dataset = datasets.open_dataset(tmp_path, label_column="fine")
     assert (dataset.splits, shown(dataset.split())) == (["train"], [(0, "c"), (1, "a"), (3, "b")])

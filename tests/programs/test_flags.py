@@ -34,7 +34,7 @@ def test_every_flag_of_the_original_has_its_type_its_default_and_its_help(name):
 def test_the_originals_commands_parse(command):
     options = flags.parse(PROGRAMS[command["program"]], words(command["flags"]))
     expected = {n: tuple(v.split(",")) if "scopes" in n else v for n, v in command["flags"].items()}
-    assert Command.of(options).stated == expected
+    assert Command.from_options(options).stated == expected
     original = reference(f"flags/{command['program']}.json")
     for d in options.declarations().values():
         if d.key in original.keys() - expected.keys():
@@ -241,4 +241,19 @@ def test_a_value_comes_from_the_command_line_then_the_config_then_the_default(
 )
 def test_a_config_means_what_a_command_line_would(line, field, value, tmp_path):
     (path := tmp_path / "flags.yaml").write_text(line)
-    assert getattr(Command.of_keywords({"config": path}).peek(ClassifierTraining), field) == value
+    assert getattr(Command.from_keywords({"config": path}).peek(ClassifierTraining), field) == value
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_layers_decide_whichever_source_comes_first(order):
+    draft = flags.Draft(ClassifierTraining)
+    sources = [
+        (flags.Layer.PRESET, {"learning_rate": 3, "num_epochs": 2, "optimizer": "adamw"}),
+        (flags.Layer.RUN, {"learning_rate": 1, "max_number_of_steps": 5}),
+    ]
+    for layer, values in sources[::order]:
+        draft = draft.add(layer, values)
+    fields = "learning_rate", "max_number_of_steps", "num_epochs", "optimizer"
+    assert list(draft.options.pick(fields).values()) == [1, 5, None, "adamw"]
+    with pytest.raises(UserError, match="unknown flag in the preset: 'lerning_rate'"):
+        draft.add(flags.Layer.PRESET, {"lerning_rate": 1})

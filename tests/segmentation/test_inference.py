@@ -229,7 +229,8 @@ def test_a_mistake_in_export_is_named(run, tmp_path, capfd):
 def test_inherited_atrous_rates_follow_the_output_stride(given, stride, rates):
     flags = {"model_variant": "xception_65", "output_stride": 16, "atrous_rates": "6,12"}
     draft = resolve.begin(Segmenter, Segmenter.export_flags, Command(given))
-    Segmenter.from_trained(draft, Weights(None, RunFile("segmentation", flags, 2, None, 3)))
+    run = RunFile("segmentation", flags, 2, ["sky", "road"], 3)
+    draft, _ = resolve.for_trained(Segmenter, draft, Weights(None, run))
     options = draft.options
     assert (options.output_stride, options.atrous_rates) == (stride, rates)
 

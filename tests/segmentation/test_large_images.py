@@ -81,7 +81,8 @@ def test_a_tflite_export_holds_the_runs_images(recorded, given, size, is_warned,
 def resolved(program, recorded, given):
     flags = {"model_variant": "jitnet", "train_crop_size": 257} | recorded
     draft = resolve.begin(Segmenter, getattr(Segmenter, f"{program}_flags"), Command(given))
-    Segmenter.from_trained(draft, Weights(None, RunFile("segmentation", flags, 2, None, 3)))
+    run = RunFile("segmentation", flags, 2, ["sky", "road"], 3)
+    draft, _ = resolve.for_trained(Segmenter, draft, Weights(None, run))
     if program == "prediction":
         draft.freeze()
     return draft.view(Segmenter.flags)

@@ -37,7 +37,7 @@ def test_it_trains_validates_and_resumes(run, shapes, tmp_path, caplog):
     assert saved(trained.best)
     again = chosen(tmp_path, **flags, training_number_of_steps=4)
     kept = ("learning_rate", "crop_size", "dice_weight", "largest_side", "head_rate_multiplier")
-    assert again.having(*kept) == options.having(*kept)
+    assert again.pick(kept) == options.pick(kept)
 
 
 def test_it_keeps_logits_that_suit_and_gives_way_to_the_user(run, shapes, tmp_path):

@@ -12,9 +12,9 @@ from slimtrain.errors import UserError
 from slimtrain.evaluation import colormaps
 from slimtrain.evaluation.pixel_scores import SegmentationScores
 from slimtrain.tasks import Weights
+from slimtrain.tasks.load_weights import advising
 from slimtrain.tasks.segmentation import detection, mask_scores, policy
 from slimtrain.tasks.segmentation.segmenter import Segmenter
-from slimtrain.tasks.weights import advising
 from tests.nets import deeplab_cases
 from tests.nets.deeplab_cases import load_case
 from tests.segmentation.support import training_options
@@ -106,8 +106,9 @@ def test_the_loss_and_the_gradients_of_whole_models(name, entry):
     case = load_case(name)
     model = deeplab_cases.recipe_model(case, entry, crop_size=None)
     targets = datasets.Masks(case["num_classes"], ignore_label=entry["ignore_label"])
-    task = Segmenter(training_options(entry["flags"]), targets).with_model(model)
-    task.step = types.SimpleNamespace(global_step=tf.constant(entry["global_step"]))
+    step = types.SimpleNamespace(global_step=tf.constant(entry["global_step"]))
+    run = types.SimpleNamespace(step=step)
+    task = Segmenter(training_options(entry["flags"]), targets, run=run).with_model(model)
     batch = {
         "image": tf.constant(deeplab_cases.recipe_images(case, entry["input_shape"])),
         "label": tf.constant(deeplab_cases.recipe_labels(case, entry)),
@@ -170,8 +171,9 @@ def warm_start(row, step, folder):
         variable.assign(tf.zeros(variable.shape, variable.dtype))
     flags = {name: value for name, value in row.items() if "last_layer" in name}
     flags |= load_case(row["case"])["flags"] | {"tf_initial_checkpoint": str(folder)}
-    task = Segmenter(training_options(flags), datasets.Masks(), Weights.of(folder))
-    task.model, task.step = step.model, step
+    run = types.SimpleNamespace(step=step)
+    task = Segmenter(training_options(flags), datasets.Masks(), Weights.of(folder), run=run)
+    task = task.with_model(step.model)
     with advising(task, task.weights.checkpoint):
         task.init_fn()()
     return {name for name, variable in step.variables.items() if np.all(variable.numpy() == 7)}

@@ -1,16 +1,14 @@
 """Fine-tuning one of our runs on its own classes and more: each known class keeps its weights."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Any
 
 from slimtrain import checkpoints, errors
 from slimtrain.console import log
-from slimtrain.flags import Layer
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.classification.backbone_task import BackboneTask
+from slimtrain.tasks.task import Task
 
 
-def known(task: "BackboneTask") -> int:
+def known(task: Task[Any]) -> int:
     """Returns how many of the first classes are those of the starting run, if there are more."""
     weights, names = task.weights, list(task.targets.names or ())
     if not (weights and weights.run and task.is_training) or weights.is_resumed:
@@ -20,7 +18,7 @@ def known(task: "BackboneTask") -> int:
     return len(theirs) if is_alike and len(names) > len(theirs) else 0
 
 
-def keep_rows(task: "BackboneTask") -> int:
+def keep_rows(task: Task[Any], scopes: Sequence[str]) -> int:
     """Gives the grown heads what the checkpoint has of them, unless the user has excluded those.
 
     Returns the number of classes that are kept.
@@ -28,9 +26,9 @@ def keep_rows(task: "BackboneTask") -> int:
     options, count = task.options, known(task)
     if not count or not task.weights:
         return 0
-    is_users = options.origins.get("checkpoint_exclude_scopes", Layer.DEFAULT).is_users
+    is_users = options.is_users("checkpoint_exclude_scopes")
     excluded = (options.checkpoint_exclude_scopes or ()) if is_users else ()
-    checkpoint, heads = task.weights.checkpoint, tuple(task.heads())
+    checkpoint, heads = task.weights.checkpoint, tuple(scopes)
     named = {
         name: variable
         for name, variable in checkpoints.get_model_variables(task.model).items()

@@ -1,6 +1,7 @@
 """A classifier's augmentation, of each example and of each batch."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -10,9 +11,7 @@ from slimtrain.flags.classification import Augmentation
 from slimtrain.nets.registry import is_of_a_hub
 from slimtrain.preprocessing import gentle, mixup, ops, stages, vgg
 from slimtrain.preprocessing.rand_augment import rand_augment
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.classification.backbone_task import BackboneTask
+from slimtrain.tasks.classification.net_source import Net
 
 # These families crop or pad an image to the net's size, and never resize it.
 AT_THEIR_OWN_SCALE = ("cifarnet", "lenet")
@@ -20,22 +19,40 @@ AT_THEIR_OWN_SCALE = ("cifarnet", "lenet")
 _DRAWS, _MIXING = "draws", "mixing"
 
 
-def of_example(task: "BackboneTask", in_stages: bool = False) -> datasets.Transform:
-    """With `in_stages`, the family's last steps are left to `on_device`."""
-    options, family = task.options, task.family
+def example_transform(net: Net, prepare: Callable[..., tf.Tensor]) -> datasets.Transform:
+    """Returns the augmentation of one example, which ends in a task's `prepare`."""
+    return _augmented(net, lambda *arguments, **more: {"image": prepare(*arguments, **more)})
+
+
+def on_host(net: Net, rounds: bool) -> datasets.Transform | None:
+    """Returns the same without the last steps, if the family can leave those to `on_device`.
+
+    With `rounds`, the pixels are sent as bytes.
+    """
+    if (
+        net.options.channels != 3
+        or net.options.is_video_model
+        or not (family := stages.Stages.of(net.family))
+    ):
+        return None
+
+    def prepare(
+        image: tf.Tensor, is_random: bool, seed: tf.Tensor, **more: Any
+    ) -> datasets.Example:
+        image = tf.image.grayscale_to_rgb(image) if image.shape[-1] == 1 else image
+        pixels, draws = family.on_host(image, *net.sides, is_random, seed=seed, **more)
+        return {"image": stages.rounded(pixels) if rounds else pixels, _DRAWS: draws}
+
+    return _augmented(net, prepare)
+
+
+def _augmented(net: Net, finish: Callable[..., datasets.Example]) -> datasets.Transform:
+    options, family = net.options, net.family
     kind, magnitude = options.augmentation, options.randaugment_magnitude
-    arguments = _without_margin(family, max(task.sides)) if kind == "crop_and_flip" else {}
+    arguments = _without_margin(family, max(net.sides)) if kind == "crop_and_flip" else {}
 
     def prepare(example: datasets.Example, seed: tf.Tensor) -> datasets.Example:
-        image, is_random = example["image"], kind == "slim"
-        if not in_stages:
-            return example | {"image": task.prepare(image, is_random, seed, **arguments)}
-        assert task.stages
-        image = tf.image.grayscale_to_rgb(image) if image.shape[-1] == 1 else image
-        pixels, draws = task.stages.on_host(image, *task.sides, is_random, seed=seed, **arguments)
-        config = task.step.config
-        pixels = stages.rounded(pixels) if config.gpus or config.is_tpu else pixels
-        return example | {"image": pixels, _DRAWS: draws}
+        return example | finish(example["image"], kind == "slim", seed, **arguments)
 
     if kind == "slim" and not magnitude:
         return prepare
@@ -61,7 +78,9 @@ def _without_margin(family: str, size: int) -> dict[str, Any]:
     return {"resize_side_min": max(size, vgg.USUAL_CROP)} if family in ("densenet", "vgg") else {}
 
 
-def of_batch(options: Augmentation, num_classes: int, batch_size: int) -> datasets.Transform | None:
+def batch_transform(
+    options: Augmentation, num_classes: int, batch_size: int
+) -> datasets.Transform | None:
     alphas = {"mixup_alpha": options.mixup_alpha, "cutmix_alpha": options.cutmix_alpha}
     if not any(alphas.values()):
         return None
@@ -78,14 +97,15 @@ def of_batch(options: Augmentation, num_classes: int, batch_size: int) -> datase
 
 
 @tf.autograph.experimental.do_not_convert
-def on_device(task: "BackboneTask", batch: datasets.Example) -> datasets.Example:
+def on_device(net: Net, batch: datasets.Example, num_classes: int) -> datasets.Example:
     """Completes a batch that was prepared in stages."""
     if _DRAWS not in batch:
         return batch
-    assert task.stages
-    images = task.stages.on_device(tf.cast(batch["image"], tf.float32), batch[_DRAWS])
+    family = stages.Stages.of(net.family)
+    assert family
+    images = family.on_device(tf.cast(batch["image"], tf.float32), batch[_DRAWS])
     whole = {k: x for k, x in batch.items() if k not in (_DRAWS, _MIXING)} | {"image": images}
-    return _mixed(whole, batch[_MIXING][0], task.targets.count) if _MIXING in batch else whole
+    return _mixed(whole, batch[_MIXING][0], num_classes) if _MIXING in batch else whole
 
 
 def _mixed(batch: datasets.Example, drawn: tf.Tensor, num_classes: int) -> datasets.Example:

@@ -16,11 +16,11 @@ from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags import classification as programs
 from slimtrain.flags.classification import ClassifierTraining
+from slimtrain.flags.draft import Values as FlagValues
 from slimtrain.flags.export import Export
 from slimtrain.learning.gradients import WATCHED
 from slimtrain.model_deploy import InputContext
 from slimtrain.nets.registry import brought_weights, is_of_a_hub
-from slimtrain.preprocessing.stages import Stages
 from slimtrain.tasks import old_code
 from slimtrain.tasks.answers import Values
 from slimtrain.tasks.classification import (
@@ -35,7 +35,8 @@ from slimtrain.tasks.classification import (
 )
 from slimtrain.tasks.classification.features import Features, Rows
 from slimtrain.tasks.classification.head import Head, Loss
-from slimtrain.tasks.task import Setting, Task, Tensors
+from slimtrain.tasks.option_sources import OptionSources, Setting
+from slimtrain.tasks.task import Task, Tensors
 from slimtrain.tasks.weights import Misfit, Weights
 
 AUXILIARY_WEIGHT = 0.4
@@ -71,11 +72,8 @@ class BackboneTask(Task[ClassifierTraining]):
 
     def __init__(self, options: ClassifierTraining, *arguments: Any, **keywords: Any) -> None:
         super().__init__(options, *arguments, **keywords)
-        self.backbone = net_source.backbone(options)
-        self.image_size = options.image_size or self.backbone.image_size
-        height, width = self.backbone.sides(self.image_size)
-        self.sides = height, options.image_width or width
-        self.family = net_source.family(options)
+        self.net = net_source.Net(options)
+        self.backbone, self.sides, self.family = self.net.backbone, self.net.sides, self.net.family
         if options.end_point:
             self.answer_kind = Values
 
@@ -91,51 +89,32 @@ class BackboneTask(Task[ClassifierTraining]):
         return [*programs.Model.declarations(), "shrink_images_to"]
 
     @classmethod
-    def from_command(cls, draft: Draft[ClassifierTraining]) -> None:
-        if draft.options.preset and draft.options.pretrained and "model_name" not in draft:
-            preset.offer_net(draft)
-        options = draft.options
-        needs_weights = options.preset or options.freeze_batch_norm
-        if needs_weights and not (options.checkpoint_path or "pretrained" in draft):
-            net = nets.spec(options.model_name) if options.model_name in nets.names() else None
-            if net and brought_weights(net, net.sides(net.image_size)):
-                draft.offer(Layer.CHECKPOINT, {"pretrained": True}, net.name)
-
-    @classmethod
-    def from_start(cls, draft: Draft[ClassifierTraining], weights: Weights | None) -> None:
-        old_code.offer_defaults(draft)
-        if not draft.options.graph:
-            net_source.backbone(draft.options)
-        if weights:
-            stored_model.of_start(draft, weights)
-        elif any(draft.options.having("graph", "input_node", "output_node").values()):
-            raise UserError("a graph needs its weights. Add --checkpoint_path.")
-        elif draft.options.preset:
-            raise UserError(
-                "--preset=finetune needs weights to start from. Add --pretrained to download some, "
-                "or name yours in --checkpoint_path."
-            )
-        net_source.offer_decoding(draft)
-
-    @classmethod
-    def from_data(cls, draft: Draft[ClassifierTraining], setting: Setting) -> None:
-        net_source.record(draft, setting.weights)
-        options, weights = draft.options, setting.weights
-        whole = setting.source(options)
-        old_code.check_classes(options, whole.num_classes or 0)
-        draft.offer(Layer.DATA, {"channels": 1 if options.use_grayscale else whole.channels})
-        if weights and options.preset and not weights.is_resumed:
-            preset.offer(draft, setting, cls(draft.options, cls.target_kind.of(whole), weights))
-        elif weights and weights.is_resumed:
-            preset.check_resumed(options, weights.run)
-        source = setting.source(options := draft.options)
-        draft.offer(Layer.DATA, {"schedule_examples": _nominal_examples(options, source)})
-
-    @classmethod
-    def from_trained(cls, draft: Draft[Any], weights: Weights) -> datasets.Targets:
-        count, names = stored_model.of_trained(draft, weights, cls.inherited_flags())
-        net_source.offer_decoding(draft)
-        return cls.target_kind(count, names)
+    def option_sources(cls) -> OptionSources:
+        choices = functools.partial(preset.choose, kind=cls, unfit_flags=cls.unfit_flags)
+        return OptionSources(
+            before_weights=((Layer.PRESET, preset.choose_net), (Layer.CHECKPOINT, _own_weights)),
+            new_run=(
+                (Layer.FORK, old_code.fork_defaults),
+                (Layer.CHECKPOINT, stored_model.starting_flags),
+                (Layer.CHECKPOINT, net_source.jpeg_decoding),
+            ),
+            with_data=(
+                (Layer.FORK, _fork_defaults_for_slims_run),
+                (Layer.DERIVED, net_source.recorded_name),
+                (Layer.DATA, _channels),
+                (Layer.PRESET, choices),
+                (Layer.DATA, _nominal_examples),
+            ),
+            trained=(
+                (Layer.CHECKPOINT, stored_model.published_flags),
+                (Layer.RUN, stored_graph.export_as_net),
+                (Layer.RUN, stored_model.run_flags),
+                (Layer.RUN, stored_model.left_to_export),
+                (Layer.FORK, old_code.fork_defaults),
+                (Layer.CHECKPOINT, stored_model.trained_flags),
+                (Layer.CHECKPOINT, net_source.jpeg_decoding),
+            ),
+        )
 
     @classmethod
     def defaults(cls, options: ClassifierTraining) -> dict[str, Any]:
@@ -163,34 +142,22 @@ class BackboneTask(Task[ClassifierTraining]):
         options = self.options
         if not self.is_training:
             return quantization.quantize(self._plain) if options.quantize else self._plain
-        model = self._net(self.targets.count, weight_decay=options.weight_decay)
+        model = self.net.build(self.targets.count, weight_decay=options.weight_decay)
         if options.quantize_delay < 0:
             return model
         log.info("Quantising to 8 bits from step %d on.", options.quantize_delay)
         return quantization.quantize(model, options.quantize_delay)
 
-    # Nothing below branches on a tensor, and AutoGraph would rewrite the search for the family too.
     @tf.autograph.experimental.do_not_convert
     def prepare(
         self, image: tf.Tensor, is_training: bool, seed: tf.Tensor, **arguments: Any
     ) -> tf.Tensor:
-        """The further arguments go to the family's `preprocess_image`."""
-        if (channels := self.options.channels) not in (1, 3):
-            raise UserError(
-                f"this {self.backbone.name} takes {channels} channels, and images have 1 or 3. "
-                "Build it with nets.build, and feed it your own arrays."
-            )
-        if image.shape[-1] == 1 and channels == 3:
-            image = tf.image.grayscale_to_rgb(image)
-        prepare = net_source.get_preprocessing(
-            self.options, self.family, is_training, channels == 1
-        )
-        image = prepare(image, *self.sides, seed=seed, **arguments)
-        frames = self.options.num_frames if self.options.is_video_model else None
-        return tf.stack([image] * frames) if frames else image
+        return self.net.prepare(image, is_training, seed, **arguments)
 
     def transform(self, is_training: bool) -> datasets.Transform:
-        return augmentation.of_example(self) if is_training else super().transform(False)
+        if not is_training:
+            return super().transform(is_training)
+        return augmentation.example_transform(self.net, self.prepare)
 
     def check_weights(self, weights: Weights) -> None:
         """Weights that learned from one preprocessing score poorly on another, with no error."""
@@ -206,11 +173,11 @@ class BackboneTask(Task[ClassifierTraining]):
         if self.is_training and self.options.model_name not in nets.names():
             return None
         if self.is_training:
-            return recognition.of_other_net(self.options, checkpoint)
-        return recognition.of_misfit(misfit)
+            return recognition.advice_for_other_net(self.options, checkpoint)
+        return recognition.advice_for_misfit(misfit)
 
     def loss(self, batch: datasets.Example) -> Tensors:
-        batch = augmentation.on_device(self, batch)
+        batch = augmentation.on_device(self.net, batch, self.targets.count)
         if self._head and "cut" in batch:
             logits, end_points = self._head.top(batch["cut"], training=True), {}
         else:
@@ -231,20 +198,19 @@ class BackboneTask(Task[ClassifierTraining]):
     ) -> Callable[[InputContext], tf.data.Dataset]:
         if self._head and self._features.replace_images:
             return self._features.training_input(**arguments)
-        mix = augmentation.of_batch(self.options, self.targets.count, arguments["batch_size"])
+        mix = augmentation.batch_transform(
+            self.options, self.targets.count, arguments["batch_size"]
+        )
         arguments |= {"num_readers": self.options.num_readers, "batch_transform": mix}
+        config = self.run.replicas.config
+        is_accelerated = bool(config.gpus or config.is_tpu)
         # The parts of an accumulated batch would each be mixed by themselves.
-        if self.stages and not (mix and self.step.parts > 1):
-            arguments["transform"] = augmentation.of_example(self, in_stages=True)
+        is_wanted = (is_accelerated or self.options.jit_compile) and not (
+            mix and self.run.step.parts > 1
+        )
+        if is_wanted and (on_host := augmentation.on_host(self.net, rounds=is_accelerated)):
+            arguments["transform"] = on_host
         return super().training_input(self.as_learned(source), **arguments)
-
-    @functools.cached_property
-    def stages(self) -> Stages | None:
-        """The preprocessing in two stages, if the second is to be a part of the train step."""
-        options, config = self.options, self.step.config
-        is_wanted = config.gpus or config.is_tpu or options.jit_compile
-        is_possible = options.channels == 3 and not options.is_video_model
-        return Stages.of(self.family) if is_wanted and is_possible else None
 
     def as_learned(self, source: datasets.Source) -> datasets.Source:
         """Returns the examples with the labels that `loss_of` takes."""
@@ -258,7 +224,7 @@ class BackboneTask(Task[ClassifierTraining]):
 
     def heads(self) -> Sequence[str]:
         """Returns the scopes of the logits, auxiliary ones too."""
-        return self.backbone.head_scopes(self.model, **self.options.model_options or {})
+        return self.net.heads(self.model)
 
     def init_fn(self) -> Callable[[], Any] | None:
         theirs = self.options.checkpoint_scope
@@ -268,13 +234,13 @@ class BackboneTask(Task[ClassifierTraining]):
             renaming=(self.backbone.scope, theirs.strip("/")) if theirs else None,
             adapt_input_channels=self.options.adapt_input_channels,
         )
-        if self.options.fit_head and not self.has_plain_head:
+        if self.options.fit_head and not self._head:
             raise UserError(f"{self.backbone.name} ends in no plain layer. Leave --fit_head out.")
 
         def start() -> None:
             assert restore
             restore()
-            kept = added_classes.keep_rows(self)
+            kept = added_classes.keep_rows(self, self.heads())
             if self._head and self.options.fit_head and not self.options.dry_run:
                 self.fit_head(self._head, self._features.all(), kept)
 
@@ -287,11 +253,6 @@ class BackboneTask(Task[ClassifierTraining]):
     @property
     def starts_trained(self) -> bool:
         return self.options.fit_head
-
-    @property
-    def has_plain_head(self) -> bool:
-        """Whether its last layer can be fitted to features."""
-        return self._head is not None
 
     def outputs(self, images: tf.Tensor) -> Tensors:
         values, end_points = self.model(images, training=False)
@@ -315,7 +276,7 @@ class BackboneTask(Task[ClassifierTraining]):
         name = "hub" if is_of_a_hub(self.family) else self.family
         settings = {"quantize": options.quantize} | self.settings
         if options.format not in ("tflite", "onnx"):
-            settings |= self.options.having("checkpoint_scope")
+            settings |= self.options.pick(["checkpoint_scope"])
         metadata = {"preprocessing": {"name": name}, "settings": settings}
         exportable = dataclasses.replace(super().exportable(options), metadata=metadata)
         return mediapipe.adapted(exportable, self) if options.mediapipe else exportable
@@ -354,41 +315,56 @@ class BackboneTask(Task[ClassifierTraining]):
     @functools.cached_property
     def _features(self) -> Features:
         assert self._head
-        return Features(self, self._head)
-
-    def _net(self, num_classes: int, **more: Any) -> keras.Model:
-        options = self.options
-        clip = (options.num_frames,) if options.is_video_model else ()
-        return nets.build(
-            self.backbone,
-            num_classes,
-            input_shape=(*clip, *self.sides, options.channels),
-            scope=self._root,
-            **(options.model_options or {}) | more,
-        )
+        return Features(self, self._head, self.as_learned)
 
     def _build_for_inference(self) -> keras.Model:
         """Leaves out an auxiliary head, whose shape follows the size of the training images."""
         end_point, known = self.options.end_point, self.backbone.options
         lean = {name: False for name in stored_graph.AUXILIARY_HEADS if name in known}
         if end_point in (None, FEATURES):
-            return self._net(0 if end_point else self.targets.count, **lean)
+            return self.net.build(0 if end_point else self.targets.count, self._root, **lean)
         try:
             # Some end points before the logits exist only in a net that has a head.
             more = {} if end_point == "AuxLogits" else lean
-            return self._net(self.targets.count or 1, final_endpoint=end_point, **more)
+            return self.net.build(
+                self.targets.count or 1, self._root, final_endpoint=end_point, **more
+            )
         except UserError as error:
             raise UserError(str(error).replace("final_endpoint", "end_point")) from error
 
 
-def _nominal_examples(options: ClassifierTraining, source: datasets.Source) -> int | None:
+def _own_weights(draft: Draft[ClassifierTraining], _: None) -> FlagValues:
+    """A run that needs weights takes those that its net brings along, as a Keras model does."""
+    options = draft.options
+    needs_weights = options.preset or options.freeze_batch_norm
+    if not needs_weights or options.checkpoint_path or options.model_name not in nets.names():
+        return {}
+    net = nets.spec(options.model_name)
+    is_brought = "pretrained" not in draft and brought_weights(net, net.sides(net.image_size))
+    return {"pretrained": True} if is_brought else {}
+
+
+def _fork_defaults_for_slims_run(draft: Draft[ClassifierTraining], setting: Setting) -> FlagValues:
+    """A folder that the fork's own trainer wrote has no `run.yaml` to resume by."""
+    is_slims = setting.weights and setting.weights.is_resumed and not setting.weights.run
+    return old_code.fork_defaults(draft) if is_slims else {}
+
+
+def _channels(draft: Draft[ClassifierTraining], setting: Setting) -> FlagValues:
+    source = setting.source(options := draft.options)
+    old_code.check_classes(options, source.num_classes or 0)
+    return {"channels": 1 if options.use_grayscale else source.channels}
+
+
+def _nominal_examples(draft: Draft[ClassifierTraining], setting: Setting) -> FlagValues:
     """Returns slim's constant for the size of an epoch, where its schedules used one."""
+    source = setting.source(options := draft.options)
     if options.num_examples or options.learning_rate_decay_type == "cosine":
-        return None
+        return {}
     if source.nominal_examples not in (None, source.num_examples):
         log.warning(
             "the schedule takes an epoch to be slim's %d examples, and the files hold %d. To "
             "follow the files, add --num_examples=%d.",
             *(source.nominal_examples, source.num_examples, source.num_examples),
         )
-    return source.nominal_examples
+    return {"schedule_examples": source.nominal_examples}

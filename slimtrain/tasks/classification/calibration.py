@@ -89,7 +89,7 @@ def fit(measured: Arrays, training: Rows | None, is_balanced: bool) -> dict[str,
     logits, labels = measured["logits"], measured["label"]
     if not np.isfinite(logits).all():
         return {"temperature": np.array(1.0)}
-    fitted = _of_logits(logits, labels, is_balanced)
+    fitted = _from_logits(logits, labels, is_balanced)
     if training:
         known = centres(pooled(training.cuts).numpy(), training.labels)
         fitted |= {
@@ -117,7 +117,7 @@ def judged(
     folds = np.argsort(np.argsort(labels[rows], kind="stable")) % _FOLDS
     for fold in np.unique(folds) if len(rows) > 1 and np.isfinite(logits).all() else ():
         own, others = rows[folds == fold], rows[folds != fold]
-        fitted = settings(_of_logits(logits[others], labels[others], is_balanced), None, None)
+        fitted = settings(_from_logits(logits[others], labels[others], is_balanced), None, None)
         again = _judged(logits[own], labels[own], {**verdict, **fitted})
         found["confidence"][own] = again["probability"]
         found["loss"][own], found["prediction"][own] = again["loss"], again["prediction"]
@@ -125,7 +125,7 @@ def judged(
     return found | {"probability": chances[np.arange(len(labels)), found["prediction"]]}
 
 
-def _of_logits(
+def _from_logits(
     logits: np.ndarray, labels: np.ndarray, is_balanced: bool | None
 ) -> dict[str, np.ndarray]:
     fitted = {"temperature": np.array(temperature(logits, labels))}

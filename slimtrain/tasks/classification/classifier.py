@@ -16,10 +16,11 @@ from slimtrain.evaluation.class_scores import judge
 from slimtrain.evaluation.one_pass import Arrays
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.classification import ClassifierExport, ClassifierTraining
+from slimtrain.flags.draft import Values
 from slimtrain.flags.export import Export
 from slimtrain.layers.verdict import familiarity
 from slimtrain.report.class_page import Extras
-from slimtrain.tasks import class_weights, coverage
+from slimtrain.tasks import class_weights, coverage, standalone
 from slimtrain.tasks.answers import Explained
 from slimtrain.tasks.class_task import ClassScores, ClassTask
 from slimtrain.tasks.classification import calibration, node_names
@@ -27,8 +28,9 @@ from slimtrain.tasks.classification.backbone_task import BackboneTask, loss_term
 from slimtrain.tasks.classification.features import Rows, turns
 from slimtrain.tasks.classification.head import Head, pooled
 from slimtrain.tasks.classification.saliency import Saliency
+from slimtrain.tasks.option_sources import OptionSources, Setting
 from slimtrain.tasks.scores import Scores
-from slimtrain.tasks.task import Setting, Tensors
+from slimtrain.tasks.task import Tensors
 
 _RARE, _FOLDS, _MOST_IN_FOLDS = 100, 5, 20_000
 
@@ -59,10 +61,9 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         return True
 
     @classmethod
-    def from_data(cls, draft: Draft[ClassifierTraining], setting: Setting) -> None:
-        super().from_data(draft, setting)
-        weights = class_weights.resolve(draft.options.class_weights, setting.source(draft.options))
-        draft.offer(Layer.DATA, {"loss_weights": weights})
+    def option_sources(cls) -> OptionSources:
+        usual = super().option_sources()
+        return dataclasses.replace(usual, with_data=(*usual.with_data, (Layer.DATA, _loss_weights)))
 
     def build(self) -> keras.Model:
         if self._verdict:
@@ -139,7 +140,7 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         assert isinstance(options, ClassifierExport)
         usual, root = super().exportable(options), self._root
         scope = self.backbone.scope if root is None else root
-        changes: dict[str, Any] = {"node_names": node_names.of(self.backbone.name, scope)}
+        changes: dict[str, Any] = {"node_names": node_names.find(self.backbone.name, scope)}
         how = {} if self._is_balanced is None else {"is_balanced": self._is_balanced}
         # MediaPipe takes no answer, and so no threshold.
         kept = {k: x for k, x in self._verdict.items() if k == "temperature"}
@@ -201,13 +202,18 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
 
     def _explained(self, image: np.ndarray, label: int) -> np.ndarray | None:
         """Returns the saliency of some pixels, unless this model has none to show."""
-        if self.options.quantize or self.runs_export:
+        if self.options.quantize or standalone.runs_export(self):
             return None
         prepared = self.prepare(tf.constant(image), False, tf.zeros(2, tf.int64))
         try:
             return self._traced_saliency(prepared[None], tf.constant([label]))[0].numpy()
         except UserError:
             return None
+
+
+def _loss_weights(draft: Draft[ClassifierTraining], setting: Setting) -> Values:
+    options = draft.options
+    return {"loss_weights": class_weights.resolve(options.class_weights, setting.source(options))}
 
 
 def _said(outputs: Tensors) -> tf.Tensor:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from slimtrain import datasets, errors, evaluation, files
 from slimtrain.datasets import views
 from slimtrain.errors import UserError
+from slimtrain.flags.data import LargePhotos
 from slimtrain.tasks import calls, splits
 from slimtrain.tasks.classification.backbone_task import FEATURES
 from slimtrain.tasks.classification.classifier import Classifier
@@ -64,7 +65,7 @@ class Encoder:
     def __init__(self, task: Task[Any], l2_normalize: bool) -> None:
         self._task, self._l2_normalize = task, l2_normalize
         self._batch_size = task.options.batch_size
-        self._side = task.options.having("shrink_images_to").get("shrink_images_to")
+        self._side = task.options.view(LargePhotos).shrink_images_to
         self._inference = evaluation.Inference(self._rows)
         self._prepare = tf.function(
             lambda image: task.prepare(image, False, tf.zeros([2], tf.int64)),

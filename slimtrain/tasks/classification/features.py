@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,13 +10,12 @@ import tensorflow as tf
 from slimtrain import datasets, errors, evaluation, layers
 from slimtrain.console import log
 from slimtrain.datasets.readers.store import GraphArray
+from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.layers.stochastic import Dropout
 from slimtrain.model_deploy import InputContext
 from slimtrain.tasks.classification.head import Head
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.classification.backbone_task import BackboneTask
+from slimtrain.tasks.task import Task
 
 MOST_BYTES = 2**31
 # While the body changes, so many stand for all at each validation.
@@ -38,8 +37,13 @@ class Rows:
 class Features:
     """The features of a classifier's training images, prepared as for evaluation."""
 
-    def __init__(self, task: "BackboneTask", head: Head) -> None:
-        self._task, self._head = task, head
+    def __init__(
+        self,
+        task: Task[ClassifierTraining],
+        head: Head,
+        as_learned: Callable[[datasets.Source], datasets.Source],
+    ) -> None:
+        self._task, self._head, self._as_learned = task, head, as_learned
         self._most = MOST_BYTES // (4 * int(np.prod(head.cut.shape[1:])))
         self._kept: Rows | None = None
 
@@ -48,7 +52,7 @@ class Features:
         """Whether every step would compute the same ones again, and that more than once."""
         task, options = self._task, self._task.options
         changes = options.randaugment_magnitude, options.mixup_alpha, options.cutmix_alpha
-        count, limit = task.source.num_examples, options.max_number_of_steps
+        count, limit = task.run.source.num_examples, options.max_number_of_steps
         is_long = limit is None or limit * options.batch_size > count
         is_plain = options.augmentation == "none" and not any(changes) and not options.dry_run
         has_one_loss = "AuxLogits" not in task.model.output[1]
@@ -57,22 +61,22 @@ class Features:
     def all(self) -> Rows:
         """Returns those of the weights that training starts from, for as many images as fit."""
         if self._kept is None:
-            count = min(self._task.source.num_examples, self._most)
+            count = min(self._task.run.source.num_examples, self._most)
             log.info("Computing the features of %s, once.", errors.counted(count, "image"))
-            self._kept = self._of_some(count)
+            self._kept = self._compute(count)
         return self._kept
 
     def current(self) -> Rows:
         """Returns those of the weights as they are now, for at least a sample of the images."""
-        is_same = self._is_frozen or not self._task.step.steps_taken
-        return self._kept if self._kept and is_same else self._of_some(_SAMPLE)
+        is_same = self._is_frozen or not self._task.run.step.steps_taken
+        return self._kept if self._kept and is_same else self._compute(_SAMPLE)
 
     def training_input(self, **arguments: Any) -> Callable[[InputContext], tf.data.Dataset]:
         """Returns the batches of the images, each with `cut` in the place of `image`."""
 
         def batches(context: InputContext) -> tf.data.Dataset:
             rows = self.all()
-            source = self._task.as_learned(rows.source)
+            source = self._as_learned(rows.source)
             source = dataclasses.replace(source, reader=_Cuts(rows.cuts))
             return datasets.training_input(source, lambda x, seed: x, **arguments)(context)
 
@@ -90,8 +94,8 @@ class Features:
             and all(layer in head.top.layers or _is_idle(layer) for layer in stepped)
         )
 
-    def _of_some(self, count: int) -> Rows:
-        task, source = self._task, self._task.source
+    def _compute(self, count: int) -> Rows:
+        task, source = self._task, self._task.run.source
         if count < source.num_examples:
             source = source.subset(_spread(source, count))
         found = evaluation.Pass(

@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import keras
 import tensorflow as tf
 
 from slimtrain import errors, files, nets, preprocessing
 from slimtrain.errors import UserError
-from slimtrain.flags import Draft, Layer
+from slimtrain.flags import Draft
+from slimtrain.flags.classification import ClassifierTraining
+from slimtrain.flags.draft import Completed, Values
 from slimtrain.legacy import graph_backbone
 from slimtrain.legacy.code_backbone import CodeBackbone
 from slimtrain.legacy.graph_backbone import GraphBackbone
@@ -18,7 +21,6 @@ from slimtrain.nets.registry import is_of_a_hub
 from slimtrain.tasks import old_code
 from slimtrain.tasks.old_code import OF_FORK, OF_FUNCTION
 from slimtrain.tasks.standalone import OF_EXPORT
-from slimtrain.tasks.weights import Weights
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,48 @@ class _ExportedNet(nets.Backbone):
         raise UserError(f"this needs the code of {self.name}. Name it as its training did.")
 
     head_scopes = apply
+
+
+class Net:
+    """The net and the preprocessing that a classifier's options describe.
+
+    Attributes:
+        sides: The height and the width of its input.
+        family: The name of its preprocessing.
+    """
+
+    def __init__(self, options: ClassifierTraining) -> None:
+        self.options, self.backbone, self.family = options, backbone(options), family(options)
+        height, width = self.backbone.sides(options.image_size or self.backbone.image_size)
+        self.sides = height, options.image_width or width
+
+    def build(self, num_classes: int, scope: str | None = None, **more: Any) -> keras.Model:
+        options = self.options
+        clip = (options.num_frames,) if options.is_video_model else ()
+        shape, more = (*clip, *self.sides, options.channels), (options.model_options or {}) | more
+        return nets.build(self.backbone, num_classes, input_shape=shape, scope=scope, **more)
+
+    def heads(self, model: keras.Model) -> Sequence[str]:
+        """Returns the scopes of a model's logits, auxiliary ones too."""
+        return self.backbone.head_scopes(model, **self.options.model_options or {})
+
+    # Nothing below branches on a tensor, and AutoGraph would rewrite the search for the family too.
+    @tf.autograph.experimental.do_not_convert
+    def prepare(
+        self, image: tf.Tensor, is_training: bool, seed: tf.Tensor, **arguments: Any
+    ) -> tf.Tensor:
+        """The further arguments go to the family's `preprocess_image`."""
+        if (channels := self.options.channels) not in (1, 3):
+            raise UserError(
+                f"this {self.backbone.name} takes {channels} channels, and images have 1 or 3. "
+                "Build it with nets.build, and feed it your own arrays."
+            )
+        if image.shape[-1] == 1 and channels == 3:
+            image = tf.image.grayscale_to_rgb(image)
+        prepare = get_preprocessing(self.options, self.family, is_training, channels == 1)
+        image = prepare(image, *self.sides, seed=seed, **arguments)
+        frames = self.options.num_frames if self.options.is_video_model else None
+        return tf.stack([image] * frames) if frames else image
 
 
 def backbone(options: Any) -> nets.Backbone:
@@ -68,13 +112,12 @@ def graph_net(path: str | None, input_node: str | None, output_node: str | None)
     return _graph_net(path, input_node, output_node, repr(files.version(path)))
 
 
-def record(draft: Draft[Any], weights: Weights | None) -> None:
+def recorded_name(draft: Draft[Any], _: object) -> Values:
     """Has a run's `model_name` show that its net is code, which later commands must name too."""
-    if weights and weights.is_resumed and not weights.run:
-        old_code.offer_defaults(draft)
-    if isinstance(net := backbone(draft.options), CodeBackbone):
-        flag = "net_fn" if draft.options.net_fn else "slim_dir"
-        draft.refine("model_name", f"{flag}:{net.name}", flag)
+    if not isinstance(net := backbone(draft.options), CodeBackbone):
+        return {}
+    flag = "net_fn" if draft.options.net_fn else "slim_dir"
+    return {"model_name": Completed(f"{flag}:{net.name}", flag)}
 
 
 def plain(name: str) -> str:
@@ -95,10 +138,9 @@ def family(options: Any) -> str:
     return nets.spec(name).preprocessing if fork and name in nets.names() else net.preprocessing
 
 
-def offer_decoding(draft: Draft[Any]) -> None:
+def jpeg_decoding(draft: Draft[Any], _: object) -> Values:
     """A hub's models have learned from Pillow's pixels, and answer otherwise on TensorFlow's."""
-    if is_of_a_hub(draft.get("model_name") or ""):
-        draft.offer(Layer.CHECKPOINT, {"exact_jpeg": True})
+    return {"exact_jpeg": True} if is_of_a_hub(draft.get("model_name") or "") else {}
 
 
 def is_same_family(first: str, second: str) -> bool:

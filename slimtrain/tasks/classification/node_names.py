@@ -22,7 +22,7 @@ _NODES = {
 _NODES_OF_A_NEW_NET = ("{}/Logits", "{}/Predictions")
 
 
-def of(model_name: str, scope: str) -> dict[str, str]:
+def find(model_name: str, scope: str) -> dict[str, str]:
     rows = (nodes for starts, nodes in _NODES.items() if model_name.startswith(starts))
     logits, probabilities = (n.format(scope).lstrip("/") for n in next(rows, _NODES_OF_A_NEW_NET))
     return {"logits": logits, "probabilities": probabilities}

@@ -5,8 +5,10 @@ It fits the head to features that are computed once, and goes on to train the bo
 
 import importlib.util
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 
 from slimtrain import checkpoints, datasets
@@ -15,17 +17,18 @@ from slimtrain.errors import UserError
 from slimtrain.evaluation import cost
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.classification import ClassifierTraining
+from slimtrain.flags.draft import Values
 from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.layers.scope import join
 from slimtrain.model_deploy import nvidia
 from slimtrain.tasks import presets, splits, warm_start
 from slimtrain.tasks.classification.augmentation import AT_THEIR_OWN_SCALE
+from slimtrain.tasks.classification.head import Head
+from slimtrain.tasks.classification.net_source import Net
+from slimtrain.tasks.option_sources import Setting
 from slimtrain.tasks.run_file import RunFile
-from slimtrain.tasks.task import Setting
+from slimtrain.tasks.task import Task
 from slimtrain.tasks.weights import Weights
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.classification.backbone_task import BackboneTask
 
 HEAD_RATE_MULTIPLIER = 3.0
 # The run sees this many images for each unit of the square root of their number. Photos are
@@ -58,8 +61,23 @@ UNEQUAL = 3
 LARGE_BATCHES, SHARE_OF_MEMORY, ENOUGH_STEPS = (64, 128), 0.5, 500
 
 
-def offer_net(draft: Draft[ClassifierTraining]) -> None:
+class _Model(NamedTuple):
+    """The net as the run will build it, for the preset to measure."""
+
+    net: Net
+    model: keras.Model
+    targets: datasets.Targets
+
+    @property
+    def has_plain_head(self) -> bool:
+        """Whether its last layer can be fitted to features."""
+        return not self.net.options.simulates_int8 and bool(Head.of(self.model, self.net.backbone))
+
+
+def choose_net(draft: Draft[ClassifierTraining], _: None) -> Values:
     """Picks the net for `--pretrained`, if the user has named none."""
+    if not (draft.options.preset and draft.options.pretrained) or "model_name" in draft:
+        return {}
     if importlib.util.find_spec("keras_hub"):
         name, cause = HUB_NET, "its features tell photos apart well even before any training"
     else:
@@ -68,37 +86,50 @@ def offer_net(draft: Draft[ClassifierTraining]) -> None:
             f"it trains quickly. With the extra `hub`, the preset takes {HUB_NET}, which is better"
         )
     log.info("The preset takes %s, since %s.", name, cause)
-    draft.offer(Layer.PRESET, {"model_name": name})
+    return {"model_name": name}
 
 
-def offer(draft: Draft[ClassifierTraining], setting: Setting, task: "BackboneTask") -> None:
-    """Offers a choice for each flag, and prints those that are taken.
+def choose(
+    given: Draft[ClassifierTraining],
+    setting: Setting,
+    kind: type[Task[ClassifierTraining]],
+    unfit_flags: Collection[str],
+) -> Values:
+    """Returns a choice for each flag of a new run, and prints those that are taken.
 
     It goes in rounds, since each follows from the last, whether the user or the preset chose.
     """
-    assert setting.weights
+    weights, draft = setting.weights, given
+    if weights and weights.is_resumed:
+        check_resumed(draft.options, weights.run)
+    if not (weights and draft.options.preset) or weights.is_resumed:
+        return {}
 
-    def choose(values: dict[str, Any]) -> None:
-        draft.offer(Layer.PRESET, {k: x for k, x in values.items() if k not in task.unfit_flags})
+    def take(values: Values) -> None:
+        nonlocal draft
+        draft = draft.add(Layer.PRESET, {k: x for k, x in values.items() if k not in unfit_flags})
 
-    choose(_held_back(draft, setting))
-    source = setting.source(draft.options)
-    work = cost.multiply_adds(task.model)
-    choose(_restoring(task, setting.weights))
-    if "class_weights" not in task.unfit_flags:
-        choose(_balance(source))
-    choose(_basics(draft, setting, source, task, work))
+    take(presets.held_back(draft, setting))
+    source, net = setting.source(draft.options), Net(draft.options)
+    targets = kind.target_kind.of(source)
+    built = _Model(net, net.build(targets.count), targets)
+    work = cost.multiply_adds(built.model)
+    take(_restoring(built, weights))
+    if "class_weights" not in unfit_flags:
+        take(_balance(source))
+    take(_basics(draft, setting, source, built, work))
     count = draft.options.num_examples or source.num_examples
-    choose(_for_gpus(draft.options, setting, task, count))
+    take(_for_gpus(draft.options, setting, built, count))
     steps = setting.replicas.step_limit(draft.options, count) or 0
     # A limit of 0 that the user set may yet be raised.
     if steps or draft.options.optimizer != _NO_STEPS:
-        choose(_freezing(draft, setting, task, steps))
-        choose(_rates(draft, setting, task))
-    choose(_pace(draft.options, setting, source))
-    choose(task.defaults(draft.options))
+        take(_freezing(draft, setting, built, steps))
+        take(_rates(draft, setting, built))
+    take(_pace(draft.options, setting, source))
+    take(kind.defaults(draft.options))
     presets.announce(draft.options)
     _foretell(draft.options, setting, source, work)
+    return draft.since(given)
 
 
 def check_resumed(options: ClassifierTraining, run: RunFile | None) -> None:
@@ -113,17 +144,6 @@ def check_resumed(options: ClassifierTraining, run: RunFile | None) -> None:
         )
 
 
-def _held_back(draft: Draft[ClassifierTraining], setting: Setting) -> dict[str, Any]:
-    """Holds a part of the data back if it has no split to validate on."""
-    options = draft.options
-    declined = "eval_every_n_steps" in draft and not options.eval_every_n_steps
-    source = setting.source(options)
-    can_spare = source.labels is not None and len(np.unique(source.strata)) < source.num_examples
-    if declined or not can_spare or splits.can_validate(setting.dataset, options):
-        return {}
-    return {"validation_fraction": splits.share_to_hold_back(source)}
-
-
 def _balance(source: datasets.Source) -> dict[str, Any]:
     counts = np.unique(source.labels, return_counts=True)[1] if source.labels is not None else [1]
     if max(counts) < UNEQUAL * min(counts):
@@ -135,7 +155,7 @@ def _basics(
     draft: Draft[ClassifierTraining],
     setting: Setting,
     source: datasets.Source,
-    task: "BackboneTask",
+    built: _Model,
     work: int,
 ) -> dict[str, Any]:
     options, samples = draft.options, _samples(source)
@@ -147,12 +167,12 @@ def _basics(
     epoch = setting.replicas.config.exchange(round(epoch * 1000))[0] / 1000 or epoch
     epochs = min(wanted, int(min(max(count, FEWEST_SECONDS), MOST_SECONDS) / epoch))
     values = {
-        "fit_head": task.has_plain_head,
-        "shrink_images_to": _enough_side(task, samples),
+        "fit_head": built.has_plain_head,
+        "shrink_images_to": _enough_side(built, samples),
     }
-    if task.has_plain_head and "num_epochs" not in draft and "max_number_of_steps" not in draft:
+    if built.has_plain_head and "num_epochs" not in draft and "max_number_of_steps" not in draft:
         is_slow = epochs < LEAST_SHARE_OF_EPOCHS * wanted
-        if is_slow or count < FEWEST_FOR_A_CLASS * task.targets.count:
+        if is_slow or count < FEWEST_FOR_A_CLASS * built.targets.count:
             cause = (
                 f"take {presets.duration(wanted * epoch)} here" if is_slow else "need more images"
             )
@@ -175,7 +195,7 @@ def _basics(
 
 
 def _for_gpus(
-    options: ClassifierTraining, setting: Setting, task: "BackboneTask", count: int
+    options: ClassifierTraining, setting: Setting, built: _Model, count: int
 ) -> dict[str, Any]:
     """Takes bfloat16, and a batch that keeps a GPU busy and leaves the run enough steps."""
     replicas, config = setting.replicas, setting.replicas.config
@@ -183,7 +203,7 @@ def _for_gpus(
         return {}
     # Workers may have other GPUs, and must agree.
     memory = min(config.exchange(min(map(nvidia.memory_bytes, config.gpus))))
-    fitting = SHARE_OF_MEMORY * memory / max(cost.training_bytes(task.model), 1)
+    fitting = SHARE_OF_MEMORY * memory / max(cost.training_bytes(built.model), 1)
     # A run whose length is in steps has no epochs, and a larger batch would only prolong it.
     images = (options.num_epochs or 0) * count * options.batch_size / replicas.global_batch(options)
     sizes = [size for size in LARGE_BATCHES if size <= min(fitting, images / ENOUGH_STEPS)]
@@ -221,49 +241,47 @@ def _pace(options: ClassifierTraining, setting: Setting, source: datasets.Source
     return values
 
 
-def _restoring(task: "BackboneTask", weights: Weights) -> dict[str, Any]:
-    theirs, ours = weights.run.class_names if weights.run else None, task.targets.names
-    stored = _stored_shapes(task, weights.checkpoint)
+def _restoring(built: _Model, weights: Weights) -> dict[str, Any]:
+    theirs, ours = weights.run.class_names if weights.run else None, built.targets.names
+    stored = _stored_shapes(built, weights.checkpoint)
     # A head of the right size is as useless as any other if it was for other classes.
     is_renamed = theirs and ours and theirs != list(ours)
-    heads = warm_start.unfitting(task.heads(), task.model, {} if is_renamed else stored)
-    name, first = next(iter(checkpoints.get_model_variables(task.model).items()))
+    heads = warm_start.unfitting(
+        built.net.heads(built.model), built.model, {} if is_renamed else stored
+    )
+    name, first = next(iter(checkpoints.get_model_variables(built.model).items()))
     return {
         "checkpoint_exclude_scopes": heads or None,
         "adapt_input_channels": stored.get(name, tuple(first.shape)) != tuple(first.shape),
     }
 
 
-def _stored_shapes(
-    task: "BackboneTask", checkpoint: checkpoints.Checkpoint
-) -> dict[str, tuple[int, ...]]:
+def _stored_shapes(built: _Model, checkpoint: checkpoints.Checkpoint) -> dict[str, tuple[int, ...]]:
     """Returns the checkpoint's shapes, under the names that the model has for them."""
-    if not (scope := task.options.checkpoint_scope):
+    if not (scope := built.net.options.checkpoint_scope):
         return checkpoint.shapes
-    ours, theirs = task.backbone.scope, join(scope.strip("/"), "")
+    ours, theirs = built.net.backbone.scope, join(scope.strip("/"), "")
     shapes = checkpoint.shapes.items()
     return {join(ours, n.removeprefix(theirs)): x for n, x in shapes if n.startswith(theirs)}
 
 
 def _freezing(
-    draft: Draft[ClassifierTraining], setting: Setting, task: "BackboneTask", steps: int
+    draft: Draft[ClassifierTraining], setting: Setting, built: _Model, steps: int
 ) -> dict[str, Any]:
     options = draft.options
     batch = setting.replicas.normalized_together(options)
     is_better = batch < SMALLEST_SOUND_BATCH or steps < FEWEST_STEPS_WITH_BATCH_NORM
     # A rate that the user chose is likely too high for frozen batch norm.
     freezes = batch < SMALLEST_USABLE_BATCH if "learning_rate" in draft else is_better
-    is_possible = bool(batch_norms(task.model)) and not options.sync_batch_norm
+    is_possible = bool(batch_norms(built.model)) and not options.sync_batch_norm
     return {"freeze_batch_norm": freezes and is_possible}
 
 
-def _rates(
-    draft: Draft[ClassifierTraining], setting: Setting, task: "BackboneTask"
-) -> dict[str, Any]:
+def _rates(draft: Draft[ClassifierTraining], setting: Setting, built: _Model) -> dict[str, Any]:
     assert setting.weights
     options, rate, values = draft.options, draft.options.learning_rate, {}
     trains_batch_norm = not options.freeze_batch_norm and any(
-        norm.moves_statistics for norm in batch_norms(task.model)
+        norm.moves_statistics for norm in batch_norms(built.model)
     )
     batch = setting.replicas.global_batch(options)
     share = presets.share_of_the_rate(options, batch, trains_batch_norm)
@@ -297,8 +315,8 @@ def _are_photos(samples: list[_Sample]) -> bool:
     return 2 * sum(x.side >= SMALLEST_PHOTO and x.has_colour for x in samples) > len(samples)
 
 
-def _enough_side(task: "BackboneTask", samples: list[_Sample]) -> int | None:
+def _enough_side(built: _Model, samples: list[_Sample]) -> int | None:
     """Returns the side to shrink the images to, if a good part of them are twice as large."""
-    side = SIDE_OVER_INPUT * max(task.sides)
-    resizes = task.family not in AT_THEIR_OWN_SCALE
+    side = SIDE_OVER_INPUT * max(built.net.sides)
+    resizes = built.net.family not in AT_THEIR_OWN_SCALE
     return side if resizes and 4 * sum(x.side >= 2 * side for x in samples) > len(samples) else None

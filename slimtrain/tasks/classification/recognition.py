@@ -59,7 +59,7 @@ def advice(found: Sequence[Identity]) -> str:
     return f"Choose one:\n{errors.listing(lines)}"
 
 
-def of_other_net(options: ClassifierTraining, checkpoint: Checkpoint) -> str | None:
+def advice_for_other_net(options: ClassifierTraining, checkpoint: Checkpoint) -> str | None:
     """Names the flags of the net that a checkpoint holds, unless that is what the options say."""
     found = nets.identify(checkpoint.shapes)
     scope = options.checkpoint_scope or nets.spec(options.model_name).scope
@@ -71,7 +71,7 @@ def of_other_net(options: ClassifierTraining, checkpoint: Checkpoint) -> str | N
     return advice(found) if found and not is_named else None
 
 
-def of_misfit(misfit: Misfit) -> str:
+def advice_for_misfit(misfit: Misfit) -> str:
     """Says which flags to check when trained weights do not fit the model."""
     check = "Check --model_name, --model_options and the image size against those of training."
     if isinstance(misfit, MissingVariablesError):

@@ -1,4 +1,4 @@
-"""`--targets=values`: one or more measurements for each image.
+"""Regression, by `--targets=values`: one or more measurements for each image.
 
 The net learns them standardised. Outside training, a last layer gives them the data's units, in
 float32. Values such as times, which lie close together and far from 0, get a second output.
@@ -20,14 +20,17 @@ from slimtrain.evaluation import Mean
 from slimtrain.evaluation.one_pass import Arrays
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.classification import ClassifierTraining
+from slimtrain.flags.draft import Values
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.tasks.answers import Answer
 from slimtrain.tasks.classification.backbone_task import BackboneTask
 from slimtrain.tasks.classification.features import Rows
 from slimtrain.tasks.classification.head import Head, pooled
+from slimtrain.tasks.classification.net_source import Net
 from slimtrain.tasks.column_scores import ColumnScores
+from slimtrain.tasks.option_sources import OptionSources, Setting
 from slimtrain.tasks.scores import Metric
-from slimtrain.tasks.task import Setting, Tensors
+from slimtrain.tasks.task import Tensors
 
 _SCALE = ("value_mean", "value_std")
 STANDARDIZED = "standardized"
@@ -76,42 +79,12 @@ class Regressor(BackboneTask):
         return [*super().inherited_flags(), *_SCALE]
 
     @classmethod
-    def from_data(cls, draft: Draft[ClassifierTraining], setting: Setting) -> None:
+    def option_sources(cls) -> OptionSources:
+        usual = super().option_sources()
         # A crop or a mirror changes a size, a count or an angle.
-        draft.offer(Layer.DATA, {"augmentation": "none"})
-        super().from_data(draft, setting)
-        source = setting.source(draft.options)
-        cls._offer_scale_of_the_head(draft, setting, source)
-        labels = np.asarray(source.labels, float)
-        scale = labels.mean(0), np.where(labels.std(0), labels.std(0), 1)
-        draft.offer(Layer.DATA, {k: x.tolist() for k, x in zip(_SCALE, scale, strict=True)})
-        options, count = draft.options, labels.shape[1]
-        if {len(x) for x in options.having(*_SCALE).values()} != {count}:
-            raise UserError(
-                f"the data has {errors.counted(count, 'value')}. Give --value_mean and --value_std "
-                "a number for each, or leave them out."
-            )
-        # Errors in different units cannot be added up.
-        if count > 1 and options.eval_every_n_steps:
-            draft.offer(Layer.DATA, {"best_metric": "r2"})
-
-    @classmethod
-    def _offer_scale_of_the_head(
-        cls, draft: Draft[ClassifierTraining], setting: Setting, source: datasets.Source
-    ) -> None:
-        """A head that comes from another run answers in the scale of that run."""
-        options, weights = draft.options, setting.weights
-        if not weights or weights.is_resumed or options.fit_head:
-            return
-        if not (run := weights.run) or (run.task, run.num_classes) != (
-            cls.name,
-            source.num_classes,
-        ):
-            return
-        task = cls(options, cls.target_kind.of(source), weights)
-        if not any(head.startswith(task.fresh_scopes) for head in task.heads()):
-            log.info("The head is kept, with its scale. --fit_head fits it to the new values.")
-            draft.offer(Layer.CHECKPOINT, run.values_of(cls.flags, _SCALE))
+        first = Layer.DATA, lambda draft, setting: {"augmentation": "none"}
+        scales = (Layer.CHECKPOINT, _scale_of_the_head), (Layer.DATA, _scale_of_the_data)
+        return dataclasses.replace(usual, with_data=(first, *usual.with_data, *scales))
 
     def build(self) -> keras.Model:
         model = super().build()
@@ -183,3 +156,32 @@ class Regressor(BackboneTask):
         """Returns the values of some outputs, with all their digits."""
         mean, std = self._scale
         return outputs[STANDARDIZED] * std + mean if STANDARDIZED in outputs else outputs["values"]
+
+
+def _scale_of_the_head(draft: Draft[ClassifierTraining], setting: Setting) -> Values:
+    """A head that comes from another run answers in the scale of that run."""
+    options, weights = draft.options, setting.weights
+    if not (weights and (run := weights.run)) or weights.is_resumed or options.fit_head:
+        return {}
+    if (run.task, run.num_classes) != (Regressor.name, setting.source(options).num_classes):
+        return {}
+    if excluded := options.checkpoint_exclude_scopes:
+        net = Net(options)
+        if any(head.startswith(excluded) for head in net.heads(net.build(run.num_classes))):
+            return {}
+    log.info("The head is kept, with its scale. --fit_head fits it to the new values.")
+    return run.values_of(ClassifierTraining, _SCALE)
+
+
+def _scale_of_the_data(draft: Draft[ClassifierTraining], setting: Setting) -> Values:
+    options = draft.options
+    labels = np.asarray(setting.source(options).labels, float)
+    count, scale = labels.shape[1], (labels.mean(0), np.where(labels.std(0), labels.std(0), 1))
+    if any(len(x or ()) != count for field, x in options.pick(_SCALE).items() if field in draft):
+        raise UserError(
+            f"the data has {errors.counted(count, 'value')}. Give --value_mean and --value_std a "
+            "number for each, or leave them out."
+        )
+    values: dict[str, Any] = {field: x.tolist() for field, x in zip(_SCALE, scale, strict=True)}
+    # Errors in different units cannot be added up.
+    return values | ({"best_metric": "r2"} if count > 1 and options.eval_every_n_steps else {})

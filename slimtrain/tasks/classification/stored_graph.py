@@ -9,7 +9,8 @@ from slimtrain import checkpoints, errors, nets
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.console import log
 from slimtrain.errors import UserError
-from slimtrain.flags import Draft, Layer
+from slimtrain.flags import Draft
+from slimtrain.flags.draft import Values
 from slimtrain.layers.scope import join
 from slimtrain.legacy.graph_backbone import NAME, GraphBackbone
 from slimtrain.legacy.graphs.editor import node_of
@@ -24,31 +25,31 @@ CHOOSING = ("graph", "input_node", "output_node")
 _OF_A_KNOWN_NET = ("model_name", "model_options", "checkpoint_scope")
 
 
-def offer(draft: Draft[Any], checkpoint: Checkpoint) -> GraphBackbone | None:
-    """Offers the flags of the graph and returns it, unless a registered net is to take its place.
+def find(draft: Draft[Any], checkpoint: Checkpoint) -> tuple[GraphBackbone | None, dict[str, Any]]:
+    """Returns the graph that is to be the net, if any, and its flags.
 
-    That net then gets the graph's image size.
+    A registered net that takes its place gets only the graph's image size.
     """
     path = draft.get("graph") or graph_of(checkpoint)
     if is_chosen := any(map(draft.get, CHOOSING)):
         _check_chosen(draft, checkpoint, path)
     if not path:
-        return None
+        return None, {}
     is_named = not is_chosen and any(map(draft.get, _OF_A_KNOWN_NET))
     is_frozen = checkpoint.format == "GraphDef"
     if is_named and (checkpoint.fault or not is_frozen):
-        return None
+        return None, {}
     found = nets.identify(checkpoint.shapes, *map(draft.get, _OF_A_KNOWN_NET[:2] * is_named))
     is_whole = not is_chosen and found and not other_kernels(checkpoint, checkpoint.shapes, found)
     if is_whole and not is_frozen:
-        return None
+        return None, {}
     try:
         net = net_source.graph_net(path, draft.get("input_node"), draft.get("output_node"))
         others = other_kernels(checkpoint, net.variables, found)
     except UserError:
         # A trainer's graph may hold much besides its net, such as a teacher.
         if is_named or is_whole or (found and not is_chosen and not is_frozen):
-            return None
+            return None, {}
         raise
     if is_named and found and others and not draft.get("end_point"):
         raise UserError(
@@ -56,24 +57,22 @@ def offer(draft: Draft[Any], checkpoint: Checkpoint) -> GraphBackbone | None:
             f"{errors.listing(others)}\nTo run the graph itself, leave out --model_name."
         )
     if is_named or (not is_chosen and _gives_way(draft, net, checkpoint, found, others)):
-        draft.offer(Layer.CHECKPOINT, {"image_size": net.image_size} if net.image_size else {})
-        return None
+        return None, {"image_size": net.image_size} if net.image_size else {}
     log.info("The net is the graph in %s, from %s to %s.", path, net.input, net.output)
     values = {"model_name": NAME, "graph": path, "input_node": net.input, "output_node": net.output}
-    draft.offer(Layer.CHECKPOINT, values | _of_input(draft, net, checkpoint, found))
-    return net
+    return net, values | _input_flags(draft, net, checkpoint, found)
 
 
-def offer_export(draft: Draft[Any], weights: Weights) -> None:
+def export_as_net(draft: Draft[Any], weights: Weights) -> Values:
     """An export does not record where its net's graph was. If it is a graph, it can be the net."""
     export, run = weights.export, weights.run
     needs_net = any(map(draft.get, ("end_point", "explain", "threshold"))) or draft.takes("format")
-    if export and "nodes" in export.metadata and not needs_net:
-        return
-    if export and run and export.format == "graphdef" and run.flags.get("model_name") == NAME:
-        nodes = {"input_node": None, "output_node": node_names.of(NAME, "")["probabilities"]}
-        if "graph" not in draft:
-            draft.offer(Layer.RUN, {"graph": export.path, "model_options": None, **nodes})
+    if not (export and run) or ("nodes" in export.metadata and not needs_net) or "graph" in draft:
+        return {}
+    if export.format != "graphdef" or run.flags.get("model_name") != NAME:
+        return {}
+    nodes = {"input_node": None, "output_node": node_names.find(NAME, "")["probabilities"]}
+    return {"graph": export.path, "model_options": None, **nodes}
 
 
 def _check_chosen(draft: Draft[Any], checkpoint: Checkpoint, path: str | None) -> None:
@@ -137,7 +136,7 @@ def _computes(net: GraphBackbone, identity: Identity, checkpoint: Checkpoint) ->
     return own.shape == theirs.shape and np.abs(own - theirs).max() <= 1e-3 * np.abs(own).max()
 
 
-def _of_input(
+def _input_flags(
     draft: Draft[Any], net: GraphBackbone, checkpoint: Checkpoint, found: Sequence[Identity]
 ) -> dict[str, Any]:
     family, size = net.pixel_scale, net.image_size

@@ -1,4 +1,4 @@
-"""`--targets=tags`: any number of labels for each image, each with a probability of its own."""
+"""Multi-label classification, by `--targets=tags`: each tag has a probability of its own."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -14,7 +14,9 @@ from slimtrain.errors import UserError
 from slimtrain.evaluation.one_pass import Arrays
 from slimtrain.evaluation.pixel_labeller import MOST_PIXELS
 from slimtrain.flags import Draft, Layer
+from slimtrain.flags.draft import Completed, Values
 from slimtrain.flags.segmentation import SegmentationPrediction, SegmentationTraining
+from slimtrain.tasks.option_sources import Setting
 from slimtrain.tasks.weights import Weights
 
 _SAMPLES = 128
@@ -35,55 +37,64 @@ def sizes(source: datasets.Source) -> np.ndarray:
     return np.array(found)
 
 
-def of_data(draft: Draft[SegmentationTraining], source: datasets.Source) -> None:
-    """Offers a run the size of its images, unless it resizes them anyway."""
+def data_size(draft: Draft[SegmentationTraining], setting: Setting) -> Values:
+    """Returns the size of a run's images, unless it resizes them anyway."""
     options = draft.options
-    is_known = "largest_side" in draft and "data_size" in draft
-    if not (is_known or options.min_resize_value or options.max_resize_value):
-        size = sizes(source).max(0).tolist()
-        draft.offer(Layer.DATA, {"data_size": size, "largest_side": max(*size, *options.crop_size)})
+    if ("largest_side" in draft and "data_size" in draft) or _resizes(options):
+        return {}
+    size = sizes(setting.source(options)).max(0).tolist()
+    return {"data_size": size, "largest_side": max(*size, *options.crop_size)}
 
 
-def of_trained(draft: Draft[Any], weights: Weights) -> None:
-    """Offers the side of the run. An image that fits the crop stays as it is, as in DeepLab."""
-    options, is_loose = draft.options, draft.program is SegmentationPrediction
-    crop = max(options.crop_size)
-    if is_loose and options.origins.get("crop_size", Layer.DEFAULT).is_users:
-        if options.min_resize_value:
-            raise UserError(
-                f"--min_resize_value={options.min_resize_value} sets the size of this model's "
-                "images. In place of --image_size, give --model_options=min_resize_value=N."
-            )
-        draft.offer(Layer.DERIVED, {"largest_side": crop})
-    if options.min_resize_value or options.max_resize_value or "largest_side" in draft:
-        return
+def side_of_the_run(draft: Draft[Any], weights: Weights) -> Values:
+    """An image that fits the crop stays as it is, as in DeepLab."""
+    options, is_stated = draft.options, draft.options.is_users("crop_size")
     recorded = weights.run.values_of(SegmentationTraining, ["largest_side"]) if weights.run else {}
-    if (side := recorded.get("largest_side")) is not None:
-        is_stated = options.origins.get("crop_size", Layer.DEFAULT).is_users
-        draft.offer(Layer.RUN, {"largest_side": max(side, crop) if side and is_stated else side})
-    elif is_loose:
-        guess = max(crop, _USUAL_SIDE)
-        draft.offer(Layer.DERIVED, {"largest_side": guess, "spared_side": _MOST_CROPS * guess})
+    side, is_loose = recorded.get("largest_side"), draft.program is SegmentationPrediction
+    if side is None or _resizes(options) or (is_loose and is_stated):
+        return {}
+    return {"largest_side": max(side, *options.crop_size) if side and is_stated else side}
 
 
-def of_tflite(draft: Draft[Any], weights: Weights) -> None:
+def side_for_loose_images(draft: Draft[Any], _: Weights) -> Values:
+    """`predict` scales to `--image_size`, or else guesses the size of the training images."""
+    options, crop = draft.options, max(draft.options.crop_size)
+    if draft.program is not SegmentationPrediction:
+        return {}
+    if options.is_users("crop_size") and options.min_resize_value:
+        raise UserError(
+            f"--min_resize_value={options.min_resize_value} sets the size of this model's images. "
+            "In place of --image_size, give --model_options=min_resize_value=N."
+        )
+    if options.is_users("crop_size"):
+        return {"largest_side": crop}
+    guess = max(crop, _USUAL_SIDE)
+    is_settled = _resizes(options) or "largest_side" in draft
+    return {} if is_settled else {"largest_side": guess, "spared_side": _MOST_CROPS * guess}
+
+
+def crop_for_tflite(draft: Draft[Any], weights: Weights) -> Values:
     """A TFLite model has one size. Unless the user names it, it holds the run's images whole."""
     options, run = draft.options, weights.run
-    side, is_stated = options.largest_side, options.origins.get("crop_size", Layer.DEFAULT).is_users
-    if draft.get("format") != "tflite" or not (run and side):
-        return
-    draft.offer(Layer.RUN, run.values_of(SegmentationTraining, ["data_size"]))
+    if draft.get("format") != "tflite" or not (run and (side := options.largest_side)):
+        return {}
     # Earlier releases recorded only the longer side.
-    size = np.array(draft.get("data_size") or (side, side))
+    recorded = draft.add(Layer.RUN, run.values_of(SegmentationTraining, ["data_size"]))
+    size = np.array(recorded.get("data_size") or (side, side))
     size = np.maximum(size * min(side / size.max(), 1) + 0.5, options.crop_size).astype(int)
-    if not is_stated and size.prod() <= MOST_PIXELS:
-        draft.refine("crop_size", tuple(size.tolist()))
-    elif (size > options.crop_size).any():
+    if not options.is_users("crop_size") and size.prod() <= MOST_PIXELS:
+        return {"crop_size": Completed(tuple(size.tolist()))}
+    if (size > options.crop_size).any():
         log.warning(
             "the run's images have to be scaled down to fit this export, which costs accuracy. "
             "--crop_size=%d,%d would hold them.",
             *size,
         )
+    return {}
+
+
+def _resizes(options: Any) -> bool:
+    return bool(options.min_resize_value or options.max_resize_value)
 
 
 def telling(
@@ -91,7 +102,7 @@ def telling(
 ) -> Iterator[tuple[Arrays, np.ndarray]]:
     """Passes the examples on, and says so at the first that was scaled down."""
     side = options.largest_side or 0
-    is_told = not side or options.origins.get("largest_side", Layer.DEFAULT).is_users
+    is_told = not side or options.is_users("largest_side")
     for example, labels in labelled:
         if not is_told and example["original_size"].max() > max(side, options.spared_side):
             is_told = True

@@ -40,7 +40,7 @@ class MaskScores(Scores):
         for example, labels in labelled:
             alone = pixels.add(example["label"], labels)
             self._overlays.add(example, labels, alone)
-            self._rows.append((source.name_of(int(example["index"])), *self._of_image(alone)))
+            self._rows.append((source.name_of(int(example["index"])), *self._image_score(alone)))
             indices.append(int(example["index"]))
             overlaps.append(alone.overlaps)
         if config:
@@ -94,7 +94,7 @@ class MaskScores(Scores):
         subject = dataclasses.replace(subject, name_of=self._targets.name_of)
         return mask_page.write_segmentation(directory, subject, self._pixels, self._overlays)
 
-    def _of_image(self, alone: SegmentationScores) -> tuple[object, ...]:
+    def _image_score(self, alone: SegmentationScores) -> tuple[object, ...]:
         if not (ious := [(x, label) for label, x in enumerate(alone.class_iou) if x is not None]):
             return 0, None, None, None, None
         iou, label = min(ious)

@@ -1,8 +1,10 @@
 """`--preset=finetune`: settings that follow from the data, the weights and the hardware."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -10,16 +12,15 @@ from slimtrain import datasets
 from slimtrain.console import log
 from slimtrain.evaluation import cost
 from slimtrain.flags import Draft, Layer
+from slimtrain.flags.draft import Values
 from slimtrain.flags.segmentation import SegmentationTraining
 from slimtrain.learning import recalibration
 from slimtrain.nets.segmentation.model import last_layer_scopes
 from slimtrain.tasks import presets, splits, warm_start
-from slimtrain.tasks.segmentation import large_images
-from slimtrain.tasks.task import Setting
+from slimtrain.tasks.option_sources import Setting
+from slimtrain.tasks.segmentation import large_images, stored_model
+from slimtrain.tasks.segmentation import model as deeplab_model
 from slimtrain.tasks.weights import Weights
-
-if TYPE_CHECKING:
-    from slimtrain.tasks.segmentation.segmenter import Segmenter
 
 BATCH_SIZE = 8
 # Image-level features give batch norm one value for each image.
@@ -39,36 +40,41 @@ WARMUP_SHARE = 0.1
 VALIDATIONS = 3
 
 
-def offer(draft: Draft[SegmentationTraining], setting: Setting, kind: type["Segmenter"]) -> None:
-    """Offers a choice for each flag, in rounds, and prints those that are taken."""
-    assert setting.weights
-    clones = setting.replicas.config.num_clones
-    each = max(math.ceil(BATCH_SIZE / clones), SMALLEST_SOUND_BATCH)
-    draft.offer(Layer.PRESET, {"train_batch_size": each * clones} | _held_back(draft, setting))
-    kind.split_batch(draft, setting)
+def choose(
+    given: Draft[SegmentationTraining],
+    setting: Setting,
+    defaults: Callable[[SegmentationTraining], Values],
+) -> Values:
+    """Returns a choice for each flag of a new run, in rounds, and prints those that are taken."""
+    weights, draft, config = setting.weights, given, setting.replicas.config
+    if weights and weights.is_resumed:
+        presets.check_resumed(draft.options, weights.run)
+    if not (weights and draft.options.preset) or weights.is_resumed:
+        return {}
+
+    def take(values: Values) -> None:
+        nonlocal draft
+        draft = draft.add(Layer.PRESET, values)
+
+    stored_model.check_backbone(draft.options.model_variant, weights.checkpoint)
+    each = max(math.ceil(BATCH_SIZE / config.num_clones), SMALLEST_SOUND_BATCH)
+    take({"train_batch_size": each * config.num_clones} | presets.held_back(draft, setting))
+    take(deeplab_model.clone_batch(draft, setting))
     source = setting.source(draft.options)
-    draft.offer(Layer.PRESET, presets.precision(setting.replicas.config, draft.options))
-    draft.offer(Layer.PRESET, _images(draft, setting, source))
-    task = kind(draft.options, kind.target_kind.of(source), setting.weights, is_training=False)
-    draft.offer(Layer.PRESET, _restoring(task, setting.weights))
-    step_seconds = _step_seconds(task, setting)
-    draft.offer(Layer.PRESET, _basics(draft.options, setting, source, step_seconds))
+    take(presets.precision(config, draft.options))
+    take(_images(draft, setting, source))
+    model = deeplab_model.build(draft.options, source.num_classes or 0, is_training=False)
+    take(_restoring(draft.options, model, source, weights))
+    step_seconds = _step_seconds(draft.options, model, setting)
+    take(_basics(draft.options, setting, source, step_seconds))
     steps = setting.replicas.step_limit(draft.options, source.num_examples) or 0
-    draft.offer(Layer.PRESET, _rates(draft, setting) | _pace(draft.options, setting, steps))
-    draft.offer(Layer.PRESET, kind.defaults(draft.options))
+    take(_rates(draft, setting) | _pace(draft.options, setting, steps))
+    take(defaults(draft.options))
     presets.announce(draft.options)
     # Each validation first recalibrates batch norm, and a forward pass is a third of a step.
     more = VALIDATIONS * recalibration.EXAMPLES / 3 / setting.replicas.global_batch(draft.options)
     log.info("This should take %s.", presets.duration((steps + more) * step_seconds))
-
-
-def _held_back(draft: Draft[SegmentationTraining], setting: Setting) -> dict[str, Any]:
-    options = draft.options
-    declined = "eval_every_n_steps" in draft and not options.eval_every_n_steps
-    source = setting.source(options)
-    if declined or source.num_examples < 2 or splits.can_validate(setting.dataset, options):
-        return {}
-    return {"validation_fraction": splits.share_to_hold_back(source)}
+    return draft.since(given)
 
 
 def _images(
@@ -93,22 +99,24 @@ def _images(
     return values | {"crop_size": [min(max(round(side / 32), 1) * 32 + 1, most) for side in size]}
 
 
-def _restoring(task: "Segmenter", weights: Weights) -> dict[str, Any]:
+def _restoring(
+    options: SegmentationTraining, model: keras.Model, source: datasets.Source, weights: Weights
+) -> dict[str, Any]:
     """Starts the logits afresh if they alone do not suit, and else all after the backbone."""
-    variant, stored = task.options.model_variant, weights.checkpoint.shapes
+    variant, stored = options.model_variant, weights.checkpoint.shapes
     logits, head = (last_layer_scopes(logits_only, variant) for logits_only in (True, False))
-    unfit = warm_start.unfitting(head, task.model, stored)
-    theirs, ours = weights.run.class_names if weights.run else None, task.targets.names
+    unfit = warm_start.unfitting(head, model, stored)
+    theirs, ours = weights.run.class_names if weights.run else None, source.class_names
     # Logits of the right size are as useless as any others if they were for other classes.
     if not unfit and not (theirs and ours and theirs != list(ours)):
         return {}
-    logits_only = set(unfit) <= set(logits) and not task.options.decoder_output_is_logits
+    logits_only = set(unfit) <= set(logits) and not options.decoder_output_is_logits
     return {"initialize_last_layer": False, "last_layers_contain_logits_only": logits_only}
 
 
-def _step_seconds(task: "Segmenter", setting: Setting) -> float:
-    options, replicas = task.options, setting.replicas
-    work = WORK_OVER_ARITHMETIC * cost.multiply_adds(task.model, (*options.crop_size, 3))
+def _step_seconds(options: SegmentationTraining, model: keras.Model, setting: Setting) -> float:
+    replicas = setting.replicas
+    work = WORK_OVER_ARITHMETIC * cost.multiply_adds(model, (*options.crop_size, 3))
     seconds = cost.seconds(work, replicas.global_batch(options), True, replicas.total_clones)
     # Workers may have other cores, and must agree.
     return replicas.config.exchange(math.ceil(seconds * 1000))[0] / 1000

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import checkpoints, datasets, errors, export, learning, losses, nets, quantization
+from slimtrain import checkpoints, datasets, errors, export, learning, losses, nets
 from slimtrain.checkpoints.selection import SHADOW_SUFFIX
 from slimtrain.console import log
 from slimtrain.errors import UserError
@@ -17,13 +17,15 @@ from slimtrain.evaluation.one_pass import Arrays
 from slimtrain.evaluation.pixel_labeller import PixelLabeller
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags import segmentation as programs
+from slimtrain.flags.draft import Values
 from slimtrain.flags.export import Export
 from slimtrain.flags.segmentation import SegmentationTraining
-from slimtrain.flags.segmentation_model import Model, Net, Resizing
+from slimtrain.flags.segmentation_model import Model, Resizing
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.nets.segmentation.model import MERGED
 from slimtrain.preprocessing import deeplab
-from slimtrain.tasks import class_weights, presets
+from slimtrain.tasks import class_weights
+from slimtrain.tasks.option_sources import OptionSources, Setting
 from slimtrain.tasks.scores import Metric
 from slimtrain.tasks.segmentation import (
     detection,
@@ -35,8 +37,9 @@ from slimtrain.tasks.segmentation import (
     signature,
     stored_model,
 )
+from slimtrain.tasks.segmentation import model as deeplab_model
 from slimtrain.tasks.signatures import ENCODED_SIGNATURE
-from slimtrain.tasks.task import Scorer, Setting, Task, Tensors
+from slimtrain.tasks.task import Scorer, Task, Tensors
 from slimtrain.tasks.weights import Misfit, Weights
 
 _SAMPLES = 3
@@ -72,65 +75,30 @@ class Segmenter(Task[SegmentationTraining]):
     @classmethod
     def inherited_flags(cls) -> Collection[str]:
         sizes = "largest_side", "data_size"
-        return [*stored_model.OF_THE_MODEL, *stored_model.OF_THE_STATISTICS, *sizes]
+        return [*stored_model.OF_THE_MODEL, *deeplab_model.BATCH_NORM_FLAGS, *sizes]
 
     @classmethod
-    def from_start(cls, draft: Draft[SegmentationTraining], weights: Weights | None) -> None:
-        nets.segmentation.variant(draft.options.model_variant)
-        if weights:
-            stored_model.of_start(draft, weights)
-        elif draft.options.preset:
-            raise UserError(
-                "--preset=finetune needs weights to start from. Name a checkpoint of DeepLab, or "
-                "of a classifier that is one of its backbones, in --tf_initial_checkpoint."
-            )
-
-    @classmethod
-    def from_data(cls, draft: Draft[SegmentationTraining], setting: Setting) -> None:
-        options, weights = draft.options, setting.weights
-        if weights and weights.is_resumed:
-            presets.check_resumed(options, weights.run)
-        elif weights and options.preset:
-            stored_model.check_backbone(options.model_variant, weights.checkpoint)
-            preset.offer(draft, setting, cls)
-        cls.split_batch(draft, setting)
-        _check_flags(options := draft.options, setting)
-        large_images.of_data(draft, source := setting.source(options))
-        factors = options.label_weights or class_weights.resolve(options.class_weights, source)
-        draft.offer(Layer.DATA, {"loss_weights": factors})
-
-    @staticmethod
-    def split_batch(draft: Draft[SegmentationTraining], setting: Setting) -> None:
-        """Offers one clone's share of `--train_batch_size`."""
-        options, clones = draft.options, setting.replicas.config.num_clones
-        if options.train_batch_size % clones:
-            raise UserError(
-                f"--train_batch_size={options.train_batch_size} cannot be split evenly among "
-                f"{clones} clones. Give a multiple of {clones}."
-            )
-        draft.offer(Layer.DERIVED, {"batch_size": options.train_batch_size // clones})
-
-    @classmethod
-    def from_trained(cls, draft: Draft[Any], weights: Weights) -> datasets.Targets:
-        targets = stored_model.of_trained(draft, weights)
-        large_images.of_trained(draft, weights)
-        large_images.of_tflite(draft, weights)
-        return targets
+    def option_sources(cls) -> OptionSources:
+        return OptionSources(
+            new_run=((Layer.CHECKPOINT, stored_model.starting_flags),),
+            with_data=(
+                (Layer.PRESET, functools.partial(preset.choose, defaults=cls.defaults)),
+                (Layer.DERIVED, deeplab_model.clone_batch),
+                (Layer.DATA, _loss_weights),
+                (Layer.DATA, large_images.data_size),
+            ),
+            trained=(
+                (Layer.COMMAND, stored_model.model_options),
+                (Layer.RUN, stored_model.run_flags),
+                (Layer.CHECKPOINT, stored_model.trained_flags),
+                (Layer.RUN, large_images.side_of_the_run),
+                (Layer.DERIVED, large_images.side_for_loose_images),
+                (Layer.DERIVED, large_images.crop_for_tflite),
+            ),
+        )
 
     def build(self) -> keras.Model:
-        options, delay = self.options, self.options.quantize_delay_step
-        if delay >= 0 and options.scales != (1.0,):
-            raise UserError(
-                "a quantised model takes one scale. Drop --quantize_delay_step or them."
-            )
-        arguments = options.having(*Net.declarations(), *stored_model.OF_THE_STATISTICS)
-        if self.is_training:
-            arguments |= options.having("weight_decay", "drop_path_keep_prob")
-            arguments["total_training_steps"] = options.max_number_of_steps
-        model = nets.build_segmentation(num_classes=self.targets.count, crop_size=None, **arguments)
-        if delay >= 0 and self.is_training:
-            log.info("Quantising to 8 bits from step %d on.", delay)
-        return model if delay < 0 else quantization.quantize(model, delay * self.is_training)
+        return deeplab_model.build(self.options, self.targets.count, self.is_training)
 
     def prepare(self, image: tf.Tensor, is_training: bool, seed: tf.Tensor) -> tf.Tensor:
         """Gives the crop's size, which only calibration needs. All else takes any size."""
@@ -145,7 +113,7 @@ class Segmenter(Task[SegmentationTraining]):
             ignore_label=self._ignore_label if ignore_label is None else ignore_label,
             largest_side=self.options.largest_side,
             spared_side=self.options.spared_side,
-            **self.options.having(*programs.Augmentation.declarations(), *Resizing.declarations()),
+            **self.options.pick([*programs.Augmentation.declarations(), *Resizing.declarations()]),
         )
         if is_training:
             # Inside a pipeline, the error for wrong scales would be buried in a traceback.
@@ -171,7 +139,7 @@ class Segmenter(Task[SegmentationTraining]):
         options, share = self.options, None
         if (final := options.top_k_percent_pixels) < 1:
             ramp = options.hard_example_mining_step
-            share = losses.mining_share(final, ramp, self.step.global_step)
+            share = losses.mining_share(final, ramp, self.run.step.global_step)
         by_scale = nets.segmentation.logits_by_scale(*self.model(batch["image"], training=True))
         counting: dict[str, Any] = {
             "ignore_label": self._ignore_label,
@@ -215,7 +183,7 @@ class Segmenter(Task[SegmentationTraining]):
         stored = self.weights.checkpoint.shapes if self.weights else {}
         state = {
             name: variable
-            for name, variable in self.step.variables.items()
+            for name, variable in self.run.step.variables.items()
             if name in stored and name != "global_step" and not name.endswith(SHADOW_SUFFIX)
         }
         wanted = checkpoints.get_model_variables(self.model) | state
@@ -285,10 +253,10 @@ class Segmenter(Task[SegmentationTraining]):
             yield int(example["index"]), {"labels": whole, "image": example["original"], **truth}
 
     def exportable(self, options: Export) -> export.Exportable:
-        settings = self.options.having("scales", "add_flipped_images", "quantize_delay_step")
+        settings = self.options.pick(["scales", "add_flipped_images", "quantize_delay_step"])
         return export.Exportable(
             self.model,
-            signature.of(self, options.format),
+            signature.main(self, options.format),
             more_signatures={ENCODED_SIGNATURE: signature.from_files(self)},
             metadata=signature.described(self, options.format) | {"settings": settings},
         )
@@ -318,6 +286,15 @@ class Segmenter(Task[SegmentationTraining]):
             config=config,
             jit_compile=bool(self.options.jit_compile),
         )
+
+
+def _loss_weights(draft: Draft[SegmentationTraining], setting: Setting) -> Values:
+    _check_flags(options := draft.options, setting)
+    source = setting.source(options)
+    return {
+        "loss_weights": options.label_weights
+        or class_weights.resolve(options.class_weights, source)
+    }
 
 
 def _check_flags(options: SegmentationTraining, setting: Setting) -> None:

@@ -1,20 +1,21 @@
 """How an exported segmentation model is called, under DeepLab's names."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import datasets, export, layers
+from slimtrain import datasets, export, layers, nets
 from slimtrain.export import served_images
+from slimtrain.flags.segmentation import SegmentationTraining
 from slimtrain.flags.segmentation_model import Resizing
 from slimtrain.tasks import splits
 from slimtrain.tasks.segmentation import masks
+from slimtrain.tasks.task import Task
 
-if TYPE_CHECKING:
-    from slimtrain.tasks.segmentation.segmenter import Segmenter
+Segmenter = Task[SegmentationTraining]
 
 INPUT = "ImageTensor"
 _AFTER = (
@@ -28,7 +29,7 @@ _OF_LOGITS = {
 _OUTPUTS = {"labels": "SemanticPredictions", "probabilities": "SemanticProbabilities"}
 
 
-def of(task: "Segmenter", format: str) -> export.Signature:
+def main(task: Segmenter, format: str) -> export.Signature:
     """From uint8 images to the class of each of their pixels, and the probabilities."""
 
     def predict(model: keras.Model, images: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -59,10 +60,10 @@ def of(task: "Segmenter", format: str) -> export.Signature:
     return export.Signature(spec, prepare_and_predict, export.pictures(batch or 2, _small(task)))
 
 
-def described(task: "Segmenter", format: str) -> dict[str, Any]:
+def described(task: Segmenter, format: str) -> dict[str, Any]:
     """Returns the metadata that says what a caller does before and after the export."""
     options = task.options
-    sizes = options.having("crop_size", "largest_side", *Resizing.declarations())
+    sizes = options.pick(["crop_size", "largest_side", *Resizing.declarations()])
     said = {"name": "deeplab", "channel_order": "RGB", "pixel_range": [0, 255], **sizes}
     if format in ("graphdef", "saved_model"):
         return {"preprocessing": said | {"operations": []}}
@@ -71,7 +72,7 @@ def described(task: "Segmenter", format: str) -> dict[str, Any]:
     return {"preprocessing": said, "postprocessing": " ".join([*first, _AFTER])}
 
 
-def _operations(task: "Segmenter", format: str) -> list[dict[str, Any]]:
+def _operations(task: Segmenter, format: str) -> list[dict[str, Any]]:
     options, found = task.options, []
     shrink: dict[str, Any] = {"op": "shrink", "fit": "within"}
     if side := options.largest_side:
@@ -81,12 +82,12 @@ def _operations(task: "Segmenter", format: str) -> list[dict[str, Any]]:
         sides = {"shorter": options.min_resize_value or 0, "factor": factor}
         sides["longer"] = longer and longer - (longer - 1) % factor
         found.append({"op": "scale_to_range", "method": "align_corners", **sides})
-    pad = {"op": "pad", "size": options.crop_size, "value": task.variant.pad_value}
+    pad = {"op": "pad", "size": options.crop_size, "value": _pad_value(task)}
     fit = shrink | {"size": options.crop_size, "method": "align_corners", "rounding": "down"}
     return [*found, pad, fit, pad] if format == "tflite" else [*found, pad]
 
 
-def from_files(task: "Segmenter") -> export.Signature:
+def from_files(task: Segmenter) -> export.Signature:
     """From the bytes of files to their `labels`, padded with -1 to the largest of their `sizes`."""
     rules = splits.pixel_rules(task.options)
 
@@ -133,24 +134,28 @@ def at_own_size(
 
 
 def at_any_size(
-    task: "Segmenter", exported: Callable[[tf.Tensor], dict[str, tf.Tensor]], images: tf.Tensor
+    task: Segmenter, exported: Callable[[tf.Tensor], dict[str, tf.Tensor]], images: tf.Tensor
 ) -> dict[str, tf.Tensor]:
     """Returns the task's outputs for padded images, from an export that takes only the crop."""
     crop, size = task.options.crop_size, tf.shape(images)[1:3]
     fitted = tf.cast(tf.cast(size, tf.float64) * tf.reduce_min(crop / size) + 1e-6, tf.int32)
     fitted = tf.maximum(fitted, 1)
-    pad = task.variant.pad_value
+    pad = _pad_value(task)
     padded = tf.image.pad_to_bounding_box(layers.resize_bilinear(images, fitted) - pad, 0, 0, *crop)
     outputs = exported(tf.cast(tf.round(padded + pad), tf.uint8))
     sizes = {"size": fitted, "original_size": size}
     return {name: masks.to_original_size(outputs[node], sizes) for name, node in _OUTPUTS.items()}
 
 
-def _prepared(task: "Segmenter", image: tf.Tensor) -> datasets.Example:
+def _prepared(task: Segmenter, image: tf.Tensor) -> datasets.Example:
     return task.transform(False)({"image": image}, tf.zeros(2, tf.int64))
 
 
-def _small(task: "Segmenter") -> tuple[int, int]:
+def _small(task: Segmenter) -> tuple[int, int]:
     """Returns a size below the crop's, so that the check covers the padding."""
     height, width = task.options.crop_size
     return height - height // 4, width - width // 8
+
+
+def _pad_value(task: Segmenter) -> Any:
+    return nets.segmentation.variant(task.options.model_variant).pad_value

@@ -1,68 +1,83 @@
 """The flags of a segmentation model, as its checkpoint and its run tell them, and misfits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 
-from slimtrain import checkpoints, datasets, errors, nets
+from slimtrain import checkpoints, errors, nets
 from slimtrain.checkpoints import Checkpoint, MissingVariablesError
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.declaring import as_written
+from slimtrain.flags.draft import Values
 from slimtrain.flags.segmentation import SegmentationTraining
 from slimtrain.flags.segmentation_model import Model
 from slimtrain.nets.segmentation.model import last_layer_scopes
-from slimtrain.tasks import run_file
+from slimtrain.tasks.option_sources import inherited_flags
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.segmentation import detection
 from slimtrain.tasks.weights import Misfit, Weights
 
 TASK = "segmentation"
 OF_THE_MODEL = (*Model.declarations(), "crop_size")
-OF_THE_STATISTICS = ("fine_tune_batch_norm", "batch_norm_decay")
 
 
-def of_start(draft: Draft[SegmentationTraining], weights: Weights) -> None:
-    """Offers a new run its net. Without the preset, a named one keeps DeepLab's defaults."""
-    shapes, has_preset = weights.checkpoint.shapes, draft.options.preset
-    if "model_variant" in draft and not has_preset:
-        return
-    if weights.run and weights.run.task == TASK:
-        _inherit(draft, weights.run, OF_THE_MODEL, Layer.CHECKPOINT)
-    elif (found := detection.detect(shapes, draft.options.output_stride)) or (
-        has_preset and (found := detection.backbone_in(shapes))
-    ):
-        _offer_detected(draft, found, weights.checkpoint)
+def starting_flags(draft: Draft[SegmentationTraining], weights: Weights | None) -> Values:
+    """Returns the net of a new run. Without the preset, a named one keeps DeepLab's defaults."""
+    options = draft.options
+    nets.segmentation.variant(options.model_variant)  # A wrong name is refused at once.
+    if not weights and options.preset:
+        raise UserError(
+            "--preset=finetune needs weights to start from. Name a checkpoint of DeepLab, or of a "
+            "classifier that is one of its backbones, in --tf_initial_checkpoint."
+        )
+    if not weights or ("model_variant" in draft and not options.preset):
+        return {}
+    if (run := weights.run) and run.task == TASK:
+        return _at_own_stride(draft, run, run.values_of(SegmentationTraining, OF_THE_MODEL))
+    found = detection.detect(weights.checkpoint.shapes, options.output_stride)
+    found = found or (detection.backbone_in(weights.checkpoint.shapes) if options.preset else None)
+    return _detected_flags(draft, found) if found else {}
 
 
-def of_trained(draft: Draft[Any], weights: Weights) -> datasets.Targets:
-    """Offers the flags of a trained model, and returns its classes.
-
-    A value comes from `run.yaml`, else from the checkpoint's names and shapes.
-    """
-    checkpoint, more = weights.checkpoint, draft.get("model_options") or {}
-    for name in more.keys() - Model.declarations().keys():
+def model_options(draft: Draft[Any], _: Weights) -> Values:
+    """`predict` has no flags for a segmenter's net, and takes them in `--model_options`."""
+    stated = draft.get("model_options") or {}
+    for name in stated.keys() - Model.declarations().keys():
         raise UserError(f"{name} is no option of the model. Take it out of --model_options.")
-    draft.offer(Layer.COMMAND, more, "--model_options")
-    if run := weights.run:
-        _inherit(draft, run, (*OF_THE_MODEL, *OF_THE_STATISTICS), Layer.RUN)
-        targets = run.targets(datasets.Masks)
+    return stated
+
+
+def run_flags(draft: Draft[Any], weights: Weights) -> Values:
+    if not (run := weights.run):
+        return {}
+    # `large_images.py` decides on these.
+    values = inherited_flags(draft, weights).items()
+    return _at_own_stride(
+        draft, run, {k: x for k, x in values if k not in ("largest_side", "data_size")}
+    )
+
+
+def trained_flags(draft: Draft[Any], weights: Weights) -> Values:
+    """Returns what the names and the shapes tell of a checkpoint that has no run."""
+    checkpoint, values = weights.checkpoint, dict[str, Any]()
+    if weights.run:
+        count = weights.run.num_classes
     elif found := detection.detect(checkpoint.shapes, draft.options.output_stride):
-        _offer_detected(draft, found, checkpoint)
-        targets = datasets.Masks(found.num_classes)
+        count, values = found.num_classes, _detected_flags(draft, found)
     else:
         raise UserError(
             f"{checkpoint.path} holds no segmentation model; inspect_checkpoint shows what it "
             "holds. To train one from a backbone, name that in --tf_initial_checkpoint."
         )
-    if (stated := draft.get("num_classes")) not in (None, targets.count):
+    if (stated := draft.get("num_classes")) not in (None, count):
         raise UserError(
-            f"the checkpoint has {targets.count} classes, against {stated} in --num_classes. Leave "
+            f"the checkpoint has {count} classes, against {stated} in --num_classes. Leave "
             "that out."
         )
-    return targets
+    return values | {"num_logits": count}
 
 
 def check_backbone(variant: str, checkpoint: Checkpoint) -> None:
@@ -107,22 +122,19 @@ def advice_for_start(variant: str, checkpoint: Checkpoint, misfit: Misfit) -> st
     return advice(checkpoint)
 
 
-def _inherit(draft: Draft[Any], run: RunFile, fields: Collection[str], layer: Layer) -> None:
-    """With another output stride, the run's atrous rates are scaled to match."""
+def _at_own_stride(draft: Draft[Any], run: RunFile, values: dict[str, Any]) -> Values:
+    """Returns a run's flags. For another output stride, its atrous rates are scaled to match."""
     _check_variant(draft, run.flags.get("model_variant"))
-    values = run.values_of(SegmentationTraining, fields)
-    theirs = Draft(Model)
-    theirs.offer(layer, run.values_of(Model, Model.declarations()), run_file.NAME)
-    trained = theirs.options
+    trained = Draft(Model).add(Layer.RUN, run.values_of(Model, Model.declarations())).options
     stride = draft.get("output_stride") or trained.output_stride
     if stride != trained.output_stride and trained.atrous_rates and "atrous_rates" not in draft:
         rates = [max(rate * trained.output_stride // stride, 1) for rate in trained.atrous_rates]
         log.info("Scaling the atrous rates to %s, for output stride %d.", rates, stride)
         values["atrous_rates"] = rates
-    draft.offer(layer, values, run_file.NAME)
+    return values
 
 
-def _offer_detected(draft: Draft[Any], found: detection.Detected, checkpoint: Checkpoint) -> None:
+def _detected_flags(draft: Draft[Any], found: detection.Detected) -> dict[str, Any]:
     _check_variant(draft, found.flags["model_variant"])
     # A command that names its variant was written for DeepLab's defaults, not for the zoo's.
     kept = detection.OF_THE_V3_ZOO if "model_variant" in draft else ()
@@ -134,7 +146,7 @@ def _offer_detected(draft: Draft[Any], found: detection.Detected, checkpoint: Ch
             "assuming %s, which a checkpoint does not record. Give the flags of its training.",
             _as_flags(guesses),
         )
-    draft.offer(Layer.CHECKPOINT, unset, checkpoint.path)
+    return unset
 
 
 def _check_variant(draft: Draft[Any], variant: str | None) -> None:

@@ -19,7 +19,9 @@ PICTURES, RAW = "segmentation_results", "raw_segmentation_results"
 
 
 def visualize(stated: SegmentationVisualization) -> None:
-    trial = evaluate.begin(Segmenter, Command.of(stated), program=type(stated), needs_labels=False)
+    trial = evaluate.begin(
+        Segmenter, Command.from_options(stated), program=type(stated), needs_labels=False
+    )
     source, classes = trial.source, trial.task.targets.count
     assert isinstance(source, datasets.SegmentationSource)
     colours = colormaps.colormap(stated.colormap_type or source.colormap_type, classes)

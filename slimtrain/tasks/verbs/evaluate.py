@@ -17,14 +17,17 @@ from slimtrain.console import log
 from slimtrain.datasets import views
 from slimtrain.errors import UserError
 from slimtrain.export.exported import open_export
+from slimtrain.flags import Layer
 from slimtrain.flags.draft import Command
 from slimtrain.flags.evaluate import Evaluation
+from slimtrain.flags.net_choice import NetChoice
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.report import page
 from slimtrain.tasks import (
     coverage,
     follower,
+    load_weights,
     memory,
     outputs,
     registry,
@@ -100,14 +103,13 @@ def evaluate(
     kind: Kind | None,
     command: Command,
     on_result: Callable[[object], None] = lambda result: None,
-    dataset: datasets.Dataset | None = None,
 ) -> Evaluated:
     """Scores each checkpoint that the command asks for, and returns the result of the last.
 
     Raises:
         UserError: Also if an image could not be read, once the results for the rest are written.
     """
-    trial = begin(kind, command, dataset=dataset)
+    trial = begin(kind, command)
     task, source, result = trial.task, trial.source, Evaluated({}, Scores(), "")
     scorer = task.scorer(source, trial.config)
     of_unseen = task.scorer(trial.unseen, trial.config) if trial.unseen else dict
@@ -137,7 +139,6 @@ def begin(
     *,
     program: type[Evaluation] | None = None,
     needs_labels: bool = True,
-    dataset: datasets.Dataset | None = None,
 ) -> Trial:
     """Waits for the first checkpoint, resolves the options, opens the data and builds the model.
 
@@ -146,7 +147,6 @@ def begin(
         command: The user's flags.
         program: Their class, if it is not that of the task's evaluation.
         needs_labels: If False, a split without them will do.
-        dataset: The data, if it is open already.
     """
     if kind is None and command.stated.get("pretrained"):
         kind = registry.find(registry.DEFAULT)
@@ -154,12 +154,13 @@ def begin(
     stated.check()
     config, arrivals = replicas.on_this_machine(stated), _arrivals(stated)
     first = next(arrivals)
-    kind = registry.of_weights(first, kind)
+    kind = registry.for_weights(first, kind)
     draft = resolve.begin(kind, program or kind.evaluation_flags, command)
-    targets = resolve.from_trained(kind, draft, first)
-    dataset = dataset or splits.open_dataset(draft.options, kind.target_kind, needs_labels)
+    draft, targets = resolve.for_trained(kind, draft, first)
+    dataset = splits.open_dataset(draft.options, kind.target_kind, first, needs_labels)
     choice = scored_split.Choice(kind, dataset, first, targets)
-    resolve.offer_offset(draft, first, lambda: choice.split(draft.options))
+    offset = resolve.labels_offset(draft, first, functools.partial(choice.split, draft.options))
+    draft = draft.add(Layer.DATA, offset)
     source, shared = choice.examples(draft.options) if needs_labels else (None, np.zeros(0, bool))
     source = source or choice.split(draft.options)
     if not first.run and not targets.count:
@@ -186,7 +187,7 @@ def begin(
         for weights in arrivals:
             with follower.unless_pruned(weights.checkpoint.path):
                 averaged = bool(options.moving_average_decay)
-                weight_files.restore(task, weights, averaged, calibration_data)
+                load_weights.restore(task, weights, averaged, calibration_data)
                 is_done = True
                 yield weights
         if not is_done:
@@ -217,7 +218,7 @@ def _directory(options: Evaluation, writes_scores: bool) -> str:
 
 
 def _arrivals(options: Evaluation) -> Iterator[Weights]:
-    if options.follow and options.having("pretrained").get("pretrained"):
+    if options.follow and options.view(NetChoice).pretrained:
         raise UserError("--follow needs a run's folder, and --pretrained is one file. Drop one.")
     if pretrained := weight_files.open_pretrained(options, "checkpoint"):
         return iter([pretrained])

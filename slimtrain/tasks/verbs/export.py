@@ -13,11 +13,12 @@ from slimtrain.console import log
 from slimtrain.datasets.formats import slim_records
 from slimtrain.errors import UserError
 from slimtrain.export import formats
+from slimtrain.flags.data import Data
 from slimtrain.flags.draft import Command
 from slimtrain.flags.export import Export
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.quantization.quantized_copy import SCOPE as RANGES
-from slimtrain.tasks import export_metadata, registry, resolve, splits
+from slimtrain.tasks import export_metadata, load_weights, registry, resolve, splits
 from slimtrain.tasks import weights as weight_files
 from slimtrain.tasks.registry import Kind
 from slimtrain.tasks.task import Task
@@ -31,7 +32,7 @@ def export(kind: Kind | None, command: Command) -> formats.Report:
     if not weights and not stated.may_lack_weights:
         raise weight_files.missing(stated)
     kind = (
-        registry.of_weights(weights, kind) if weights else kind or registry.find(registry.DEFAULT)
+        registry.for_weights(weights, kind) if weights else kind or registry.find(registry.DEFAULT)
     )
     draft = resolve.begin(kind, kind.export_flags, command)
     draft.options.check()
@@ -40,7 +41,11 @@ def export(kind: Kind | None, command: Command) -> formats.Report:
     if weights:
         _refuse_overwriting(weights.checkpoint, draft.options)
     path = formats.check_destination(draft.options.output_file, draft.options.format)
-    targets = resolve.from_trained(kind, draft, weights) if weights else _of_data(draft.options)
+    draft, targets = (
+        resolve.for_trained(kind, draft, weights)
+        if weights
+        else (draft, _classes_in_data(draft.options))
+    )
     task, options = resolve.finish(kind, draft, targets, weights)
     log.info("Model: %s.", task)
     with tf.device("CPU:0"):
@@ -63,28 +68,30 @@ def export(kind: Kind | None, command: Command) -> formats.Report:
 
 def _restore(task: Task[Any], weights: weight_files.Weights, options: Export) -> None:
     averaged = bool(options.moving_average_decay)
-    weight_files.restore(task, weights, averaged, _calibration_data(task, options))
+    load_weights.restore(
+        task, weights, averaged, _calibration_data(task, options), may_run_export=False
+    )
     has_ranges = any(name.startswith(f"{RANGES}/") for name in weights.checkpoint.shapes)
     if has_ranges and not quantization_ranges(task.model):
-        flags = [options.spelling(f) for f in options.having("quantize", "quantize_delay_step")]
+        flags = [options.spelling(f) for f in options.declarations() if f.startswith("quantize")]
         log.info("Exporting in float what was trained for int8. For int8, set %s.", *flags)
 
 
 def _calibration_data(task: Task[Any], options: Export) -> Callable[[], datasets.Source] | None:
     """One of slim's datasets cannot be opened by its name alone, but others can."""
-    stated = options.having("dataset_dir", "dataset_name", "dataset_split_name")
-    name = stated.get("dataset_name")
-    if not stated.get("dataset_dir") and (not name or name in slim_records.DATASETS):
+    stated = options.view(Data)
+    name = stated.dataset_name
+    if not stated.dataset_dir and (not name or name in slim_records.DATASETS):
         return None
 
     def open_source() -> datasets.Source:
         dataset = splits.open_dataset(options, task.target_kind, needs_labels=False)
-        return dataset.split(stated.get("dataset_split_name"))
+        return dataset.split(stated.dataset_split_name)
 
     return open_source
 
 
-def _of_data(options: Any) -> datasets.Classes:
+def _classes_in_data(options: Any) -> datasets.Classes:
     """Returns the classes of a graph that has no weights to tell them."""
     if (count := splits.count_classes(options) - options.labels_offset) < 1:
         cure = "Lower --labels_offset." if options.labels_offset else "Give data with labels."

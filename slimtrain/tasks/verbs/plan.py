@@ -38,7 +38,7 @@ def printed() -> Iterator[None]:
 
 def state(task: Task[Any], replicas: Replicas, source: datasets.Source) -> None:
     """Logs where the run computes, what it trains, for how long, and when it validates."""
-    options, step, config = task.options, task.step, replicas.config
+    options, step, config = task.options, task.run.step, replicas.config
     batch, workers = replicas.global_batch(options), replicas.workers
     elsewhere = f", on each of {workers} workers" if workers != config.num_workers else ""
     log.info("Strategy: %s%s. Global batch: %d. Seed: %d.", config, elsewhere, batch, options.seed)
@@ -84,18 +84,19 @@ def rehearse(
         init_fn()
     else:
         log.info("The run would start from random weights.")
-    next(iter(data(task.step.config.input_context())))
+    next(iter(data(task.run.step.config.input_context())))
     log.info("\n%s\n", _origins(options))
     log.info("This was a dry run: nothing was written to %s.", options.train_dir)
 
 
 def _origins(options: Options) -> str:
-    """Returns a table of every flag, its value and the layer that gave it, the user's first."""
+    """Returns a table of the flags that are not at their defaults, with where each comes from."""
     rows = [
         (layer.value, f"--{d.spelling}={as_typed(getattr(options, d.field))}")
         for layer in Layer
         for d in sorted(options.declarations().values(), key=lambda d: d.spelling)
-        if d.rules.from_files and options.origins.get(d.field, Layer.DEFAULT) is layer
+        if d.rules.from_files and options.origins.get(d.field) is layer
+        if layer.is_users or getattr(options, d.field) != d.default
     ]
     return console.table(rows, header=("From", "Flag"))
 

@@ -15,7 +15,7 @@ from slimtrain.errors import UserError
 from slimtrain.flags.draft import Command
 from slimtrain.flags.predict import Prediction
 from slimtrain.model_deploy import DeploymentConfig
-from slimtrain.tasks import answer_files, memory, registry, replicas, resolve, splits
+from slimtrain.tasks import answer_files, load_weights, memory, registry, replicas, resolve, splits
 from slimtrain.tasks import weights as weight_files
 from slimtrain.tasks.answers import Answer
 from slimtrain.tasks.registry import Kind
@@ -70,16 +70,16 @@ def load(kind: Kind | None, command: Command) -> tuple[Task[Any], Prediction, De
     config = replicas.on_this_machine(stated)
     if not (weights := weight_files.open_named(stated, "checkpoint")):
         raise weight_files.missing(stated)
-    kind = registry.of_weights(weights, kind)
+    kind = registry.for_weights(weights, kind)
     draft = resolve.begin(kind, kind.prediction_flags, command)
-    task, options = resolve.finish(kind, draft, resolve.from_trained(kind, draft, weights), weights)
+    task, options = resolve.finish(kind, *resolve.for_trained(kind, draft, weights), weights)
     unused = [name for name in _OF_SOME_ANSWERS if name not in task.answer_kind.flags]
     options.refuse(unused, "on this model's answers")
     _check_table(options.output_file, task.answer_kind.suffixes)
     log.info("Model: %s.", task)
     with config.scope():
         task.model  # noqa: B018  (built here, on the devices)
-    weight_files.restore(task, weights, bool(options.moving_average_decay))
+    load_weights.restore(task, weights, bool(options.moving_average_decay))
     return task, options, config
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from slimtrain import checkpoints, datasets, errors, files, learning
+from slimtrain import checkpoints, console, datasets, errors, files, learning
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft
@@ -21,13 +21,13 @@ from slimtrain.learning.resume import check_resumable
 from slimtrain.model_deploy import DeploymentConfig, InputContext, devices
 from slimtrain.tasks import finished_run, folds, memory, outputs, resolve, splits, warm_start
 from slimtrain.tasks.image_recorder import ImageRecorder
+from slimtrain.tasks.load_weights import advising
 from slimtrain.tasks.registry import Kind
 from slimtrain.tasks.replicas import Replicas
 from slimtrain.tasks.run_file import RunFile
-from slimtrain.tasks.task import Task
+from slimtrain.tasks.task import Task, TrainingRun
 from slimtrain.tasks.validation import Best, Validation
 from slimtrain.tasks.verbs import plan
-from slimtrain.tasks.weights import advising
 
 _PROFILED_STEPS = 10
 # Workers may differ in these alone.
@@ -71,20 +71,20 @@ def train(kind: Kind, command: Command) -> Trained:
     if draft.options.folds and not draft.options.fold:
         return _cross_validate(kind, command, draft.options)
     with claimed(draft.options) as replicas, contextlib.ExitStack() as caches:
-        task, dataset = resolve.for_training(kind, draft, replicas)
-        options, config = task.options, replicas.config
-        source = splits.for_training(dataset, options, task.weights)
+        kind, options, setting = resolve.for_training(kind, draft, replicas)
+        dataset, source, config = setting.dataset, setting.source(options), replicas.config
+        read = splits.as_read(source, options)
+        if _reads_again(options, replicas, source):
+            read = splits.cached(read, options, caches)
+        run = TrainingRun(replicas, read)
+        task = kind(options, kind.target_kind.of(source), setting.weights, run=run)
         _check_same_run(task)
         _agree(task, source, config)
         splits.announce("Data", source)
         log.info("Model: %s.", task)
         examples = options.schedule_examples or options.num_examples or source.num_examples
         memory.check(task, options.batch_size, is_built=False)
-        create_step(task, replicas, examples)
-        read = splits.as_read(source, options)
-        if _reads_again(options, replicas, source):
-            read = splits.cached(read, options, caches)
-        task.source = read
+        run.step = create_step(task, replicas, examples)
         memory.check(task, options.batch_size)
         validated = None
         if options.eval_every_n_steps:
@@ -144,7 +144,7 @@ def claimed(options: Training) -> Iterator[Replicas]:
 
 
 def create_step(task: Task[Any], replicas: Replicas, epoch_size: int) -> learning.TrainStep:
-    """Builds the task's model, on the run's devices and from its seed, and gives it its step."""
+    """Builds the task's model, on the run's devices and from its seed, and returns its step."""
     options = task.options
     keras.utils.set_random_seed(options.seed)
     with replicas.config.scope(), precision(options.precision):
@@ -166,10 +166,14 @@ def create_step(task: Task[Any], replicas: Replicas, epoch_size: int) -> learnin
             weight.regularizer = None
     # So that a scope that matches nothing is reported under its flag's name.
     warm_start.trained_variables(model, options.trainable_scopes)
-    updates = task.updates(replicas.schedule_epoch(options, epoch_size))
-    if (factors := (options.head_rate_multiplier, options.first_layers_rate)) != (1, 1):
-        updates = warm_start.with_own_rates(updates, model, task.fresh_scopes, *factors)
-    task.step = learning.create_train_step(
+    # A run without steps never uses the rates that these would log.
+    with console.verbosity(
+        min(options.verbosity, -1) if options.max_number_of_steps == 0 else None
+    ):
+        updates = task.updates(replicas.schedule_epoch(options, epoch_size))
+        if (factors := (options.head_rate_multiplier, options.first_layers_rate)) != (1, 1):
+            updates = warm_start.with_own_rates(updates, model, task.fresh_scopes, *factors)
+    return learning.create_train_step(
         model,
         task.loss,
         updates,
@@ -181,7 +185,6 @@ def create_step(task: Task[Any], replicas: Replicas, epoch_size: int) -> learnin
         jit_compile=options.jit_compile,
         deterministic=options.deterministic,
     )
-    return task.step
 
 
 @contextlib.contextmanager
@@ -198,7 +201,7 @@ def precision(name: str) -> Iterator[None]:
 def _fit(
     task: Task[Any], replicas: Replicas, recorder: ImageRecorder, caches: contextlib.ExitStack
 ) -> float | None:
-    options, config, weights, source = task.options, replicas.config, task.weights, task.source
+    options, config, weights, source = task.options, replicas.config, task.weights, task.run.source
     resumed = weights.checkpoint if weights and weights.is_resumed else None
     if resumed:
         check_resumable(resumed, task.model)
@@ -210,7 +213,9 @@ def _fit(
         num_threads=options.num_preprocessing_threads,
     )
     before = weights.run if weights and resumed else None
-    record = RunFile.of(task.name, options, task.targets, task.fresh_scopes, before)
+    record = RunFile.describe(
+        task.name, options, task.targets, task.fresh_scopes, before, recorder.dataset.spec
+    )
     if resumed and _is_done(task, record, recorder):
         return None
     hooks = [recorder.hook()]
@@ -237,7 +242,7 @@ def _fit(
 
     with _profile(options, config) as profiling:
         return learning.train(
-            task.step,
+            task.run.step,
             data,
             options.train_dir,
             number_of_steps=options.max_number_of_steps,
@@ -267,7 +272,7 @@ def _init_fn(task: Task[Any]) -> Callable[[], Any] | None:
 
 def _is_done(task: Task[Any], record: RunFile, recorder: ImageRecorder) -> bool:
     """The chief decides, and its refusal is every worker's."""
-    config, is_done, refusal = task.step.config, False, None
+    config, is_done, refusal = task.run.step.config, False, None
     try:
         is_done = config.is_chief and finished_run.is_done(task, record, recorder)
     except UserError as error:

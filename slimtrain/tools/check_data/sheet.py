@@ -31,8 +31,8 @@ Viewer = Callable[[Sequence[datasets.Example]], Sequence[np.ndarray]]
 def viewer(options: DataCheck, source: datasets.Source, net: Task[Any] | None) -> Viewer:
     """Checks the flags, and returns what shows examples as they say, or as a loaded net needs."""
     if isinstance(source, datasets.SegmentationSource):
-        return _of_masks(options, source)
-    return _of_classes(options, source, net)
+        return _mask_viewer(options, source)
+    return _class_viewer(options, source, net)
 
 
 def draw(survey: Survey, view: Viewer, seed: int) -> bytes:
@@ -90,13 +90,13 @@ def _seed(options: DataCheck, position: int) -> tf.Tensor:
     return tf.constant([options.seed, position], tf.int64)
 
 
-def _of_classes(options: DataCheck, source: datasets.Source, net: Task[Any] | None) -> Viewer:
+def _class_viewer(options: DataCheck, source: datasets.Source, net: Task[Any] | None) -> Viewer:
     training = ClassifierTraining(
-        **options.having(*Samples.declarations()),
+        **options.pick(Samples.declarations()),
         channels=1 if options.use_grayscale else source.channels,
     )
     if net:
-        training = dataclasses.replace(net.options, **options.having(*Augmentation.declarations()))
+        training = dataclasses.replace(net.options, **options.pick(Augmentation.declarations()))
     count, keys = source.num_classes or 0, ["image", "label"]
     if isinstance(source, VectorSource):
         options.refuse(["mixup_alpha", "cutmix_alpha"], "on tags or values")
@@ -107,7 +107,7 @@ def _of_classes(options: DataCheck, source: datasets.Source, net: Task[Any] | No
         examples = [{key: one[key] for key in keys if key in one} for one in examples]
         done = [transform(one, _seed(options, at)) for at, one in enumerate(examples)]
         batch = {key: tf.stack([one[key] for one in done]) for key in done[0]}
-        if "label" in batch and (mix := augmentation.of_batch(training, count, len(done))):
+        if "label" in batch and (mix := augmentation.batch_transform(training, count, len(done))):
             batch = mix(batch, _seed(options, -1))
         # Each family has its own scale and means, which a stretch of each channel undoes.
         images = batch["image"].numpy()
@@ -117,7 +117,7 @@ def _of_classes(options: DataCheck, source: datasets.Source, net: Task[Any] | No
     return view
 
 
-def _of_masks(options: DataCheck, source: datasets.SegmentationSource) -> Viewer:
+def _mask_viewer(options: DataCheck, source: datasets.SegmentationSource) -> Viewer:
     colours = colormaps.colormap("pascal", source.num_classes or 0)
 
     def view(example: datasets.Example, position: int) -> np.ndarray:

@@ -104,12 +104,12 @@ def problems(surveys: Sequence[Survey]) -> Iterator[Problem]:
             yield [_copy(surveys[owners[at]], indices[at]) for at in members]
 
     for same in together(copies, np.arange(len(found))):
-        yield from _of_copies(same)
+        yield from _copy_problems(same)
     if len(found):
         strata = np.concatenate([one.source.strata[one.images["index"]] for one in surveys])
         firsts = np.sort(np.unique(copies, return_index=True)[1])
         for alike in together(duplicates.groups(found, strata), firsts):
-            yield from _of_near_copies(alike)
+            yield from _near_duplicate_problems(alike)
 
 
 def _without_unions(surveys: Sequence[Survey]) -> list[Survey]:
@@ -176,7 +176,7 @@ def numbered(label: int, name: str) -> str:
     return name if name == str(label) else f"{label} {name}"
 
 
-def _of_copies(copies: Sequence[_Copy]) -> Iterator[Problem]:
+def _copy_problems(copies: Sequence[_Copy]) -> Iterator[Problem]:
     first, *others = copies
     for copy in others:
         if copy.split != first.split:
@@ -190,7 +190,7 @@ def _of_copies(copies: Sequence[_Copy]) -> Iterator[Problem]:
             yield Problem(REPEATED, copy.file, f"the same as {first.file}")
 
 
-def _of_near_copies(copies: Sequence[_Copy]) -> Iterator[Problem]:
+def _near_duplicate_problems(copies: Sequence[_Copy]) -> Iterator[Problem]:
     first, *others = copies
     for copy in others:
         like = f"like {first.file}" + ("" if copy.label == first.label else f" ({first.label})")

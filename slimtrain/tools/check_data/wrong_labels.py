@@ -32,7 +32,7 @@ def backbone(options: DataCheck, source: datasets.Source) -> Task[Any] | None:
         options.refuse(WrongLabels.declarations(), "unless each image has one class")
     of_the_net = Samples.declarations().keys() & Classifier.inherited_flags()
     fields = {*of_the_net, *WrongLabels.declarations()} & options.origins.keys()
-    task = calls.load(Classifier, end_point=FEATURES, **options.having(*fields))
+    task = calls.load(Classifier, end_point=FEATURES, **options.pick(fields))
     most = features.MOST_BYTES // (4 * task.model.output[0].shape[-1])
     if source.num_examples > most:
         raise UserError(

@@ -51,7 +51,7 @@ def _features(source: datasets.Source, jpeg: str, index: int) -> Features | None
     if (example := source.read_slowly(index)) is None:
         return None
     data = source.reader.plain_bytes(index) if isinstance(source.reader, ImageReader) else None
-    image = features.of_image(example["image"], data, jpeg)
+    image = features.image_features(example["image"], data, jpeg)
     return {**image, "image/class/label": int(example["label"])}
 
 

@@ -13,7 +13,7 @@ from slimtrain.tools.convert import metadata
 Features: TypeAlias = dict[str, Any]
 
 
-def of_image(pixels: np.ndarray, data: bytes | None = None, jpeg: str = "jpeg") -> Features:
+def image_features(pixels: np.ndarray, data: bytes | None = None, jpeg: str = "jpeg") -> Features:
     """Keeps the picture in `data`, a JPEG or a PNG. Without it, the pixels are stored as a PNG."""
     if data is None:
         buffer = io.BytesIO()

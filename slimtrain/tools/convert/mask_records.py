@@ -42,7 +42,7 @@ def _features(source: SegmentationSource, index: int) -> Features | None:
     if (example := source.read_slowly(index)) is None:
         return None
     store = source.reader.store
-    record = features.of_image(example["image"], source.reader.plain_bytes(index))
+    record = features.image_features(example["image"], source.reader.plain_bytes(index))
     record |= {FILE_NAME_KEY: source.id_of(index), "image/channels": 3}
     if source.has_labels:
         record[KEYS["label"]] = masks.encode(example["label"])

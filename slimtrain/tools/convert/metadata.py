@@ -21,11 +21,11 @@ def stripped(data: bytes) -> bytes:
     The compressed pixels are copied as they are. Any other format is returned unchanged.
     """
     if data.startswith(_PNG_START):
-        return _of_png(data)
-    return _of_jpeg(data) if data.startswith(b"\xff\xd8") else data
+        return _strip_png(data)
+    return _strip_jpeg(data) if data.startswith(b"\xff\xd8") else data
 
 
-def _of_png(data: bytes) -> bytes:
+def _strip_png(data: bytes) -> bytes:
     kept, at = [_PNG_START], len(_PNG_START)
     while (kind := data[at + 4 : at + 8]) not in (b"IEND", b""):
         end = at + 12 + int.from_bytes(data[at : at + 4])
@@ -35,7 +35,7 @@ def _of_png(data: bytes) -> bytes:
     return b"".join([*kept, _PNG_END])
 
 
-def _of_jpeg(data: bytes) -> bytes:
+def _strip_jpeg(data: bytes) -> bytes:
     """Phones put further photos and films after the end, each with a location of its own."""
     kept, at = [data[:2]], 2
     while (marker := _MARKER.search(data, at)) and (kind := marker[0][1]) != _END:

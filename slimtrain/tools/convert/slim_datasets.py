@@ -55,7 +55,7 @@ def cifar10(options: Conversion) -> Dataset:
     for split, names in batches.items():
         rows = np.concatenate([_cifar_rows(os.path.join(folder, name)) for name in names])
         pixels = rows[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        splits.append(_of_arrays("cifar10", split, pixels, rows[:, 0]))
+        splits.append(_from_arrays("cifar10", split, pixels, rows[:, 0]))
     return Dataset(splits, _CIFAR_CLASSES.split())
 
 
@@ -70,7 +70,7 @@ def mnist(options: Conversion) -> Dataset:
     for split, prefix in {"train": "train", "test": "t10k"}.items():
         pixels = _idx_array(url(f"{prefix}-images-idx3"), 3)
         labels = _idx_array(url(f"{prefix}-labels-idx1"), 1)
-        splits.append(_of_arrays("mnist", split, pixels[..., np.newaxis], labels))
+        splits.append(_from_arrays("mnist", split, pixels[..., np.newaxis], labels))
     return Dataset(splits, _DIGITS.split())
 
 
@@ -106,11 +106,11 @@ def _idx_array(url: str, rank: int) -> np.ndarray:
     return np.frombuffer(data, np.uint8, offset=4 * (1 + rank)).reshape(shape)
 
 
-def _of_arrays(name: str, split: str, pixels: np.ndarray, labels: np.ndarray) -> Split:
+def _from_arrays(name: str, split: str, pixels: np.ndarray, labels: np.ndarray) -> Split:
     if len(pixels) != len(labels) or labels.max(initial=0) > 9:
         raise UserError(f"the {split} labels of {name} do not fit its images. Check --data_url.")
 
     def record(index: int) -> Features:
-        return {**features.of_image(pixels[index]), "image/class/label": int(labels[index])}
+        return {**features.image_features(pixels[index]), "image/class/label": int(labels[index])}
 
     return Split(split, *class_records.files_of(name, split), range(len(labels)), record)

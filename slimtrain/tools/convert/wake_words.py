@@ -70,7 +70,7 @@ def _split(options: Conversion, split: str, annotations: str, url: str) -> Split
             raise UserError(
                 f"an object of {picture.file_name} in {path} lacks an area or a bbox. Add them."
             ) from error
-        image = features.of_image(example["image"], data)
+        image = features.image_features(example["image"], data)
         return {
             **image,
             **objects,
