@@ -32,7 +32,7 @@ OPTIMIZER_FLAGS = {
 ADAMW_DEFAULTS = {"weight_decay": 0.01, "opt_epsilon": 1e-8}
 
 
-def _of(optimizers: str, default: float, help: str, **bounds: float) -> Any:
+def _optimizer_flag(optimizers: str, default: float, help: str, **bounds: float) -> Any:
     """Declares a flag that only these optimizers take."""
     idle = only_under("optimizer", *optimizers.split())
     return flag(default, help, idle=idle, **(bounds or {"at_least": 0}))
@@ -56,22 +56,36 @@ class Optimizer(Options):
         None, "Keeps moving averages of the weights.", **_SHARE
     )
     clip_gradient_norm: float = flag(0.0, "If above 0, each gradient's largest norm.", at_least=0)
-    opt_epsilon: float = _of(
+    opt_epsilon: float = _optimizer_flag(
         "adadelta adam adamw rmsprop",
         1.0,
         "Epsilon of Adadelta, Adam and RMSProp. Adam's usual one, and AdamW's default, is 1e-8.",
     )
-    adadelta_rho: float = _of("adadelta", 0.95, "The decay of Adadelta's means.", **_SHARE)
-    adagrad_initial_accumulator_value: float = _of("adagrad", 0.1, "Where Adagrad's sum starts.")
-    adam_beta1: float = _of("adam adamw", 0.9, "The decay of Adam's first moment.", **_SHARE)
-    adam_beta2: float = _of("adam adamw", 0.999, "The decay of Adam's second moment.", **_SHARE)
-    ftrl_learning_rate_power: float = _of("ftrl", -0.5, "The power of FTRL's rate.", at_most=0)
-    ftrl_initial_accumulator_value: float = _of("ftrl", 0.1, "Where FTRL's sum starts.")
-    ftrl_l1: float = _of("ftrl", 0.0, "FTRL's L1 strength.")
-    ftrl_l2: float = _of("ftrl", 0.0, "FTRL's L2 strength.")
-    momentum: float = _of("momentum", 0.9, "The momentum of --optimizer=momentum.", **_SHARE)
-    rmsprop_decay: float = _of("rmsprop", 0.9, "The decay of RMSProp's mean square.", **_SHARE)
-    rmsprop_momentum: float = _of("rmsprop", 0.9, "The momentum of RMSProp.", **_SHARE)
+    adadelta_rho: float = _optimizer_flag(
+        "adadelta", 0.95, "The decay of Adadelta's means.", **_SHARE
+    )
+    adagrad_initial_accumulator_value: float = _optimizer_flag(
+        "adagrad", 0.1, "Where Adagrad's sum starts."
+    )
+    adam_beta1: float = _optimizer_flag(
+        "adam adamw", 0.9, "The decay of Adam's first moment.", **_SHARE
+    )
+    adam_beta2: float = _optimizer_flag(
+        "adam adamw", 0.999, "The decay of Adam's second moment.", **_SHARE
+    )
+    ftrl_learning_rate_power: float = _optimizer_flag(
+        "ftrl", -0.5, "The power of FTRL's rate.", at_most=0
+    )
+    ftrl_initial_accumulator_value: float = _optimizer_flag("ftrl", 0.1, "Where FTRL's sum starts.")
+    ftrl_l1: float = _optimizer_flag("ftrl", 0.0, "FTRL's L1 strength.")
+    ftrl_l2: float = _optimizer_flag("ftrl", 0.0, "FTRL's L2 strength.")
+    momentum: float = _optimizer_flag(
+        "momentum", 0.9, "The momentum of --optimizer=momentum.", **_SHARE
+    )
+    rmsprop_decay: float = _optimizer_flag(
+        "rmsprop", 0.9, "The decay of RMSProp's mean square.", **_SHARE
+    )
+    rmsprop_momentum: float = _optimizer_flag("rmsprop", 0.9, "The momentum of RMSProp.", **_SHARE)
 
     @classmethod
     def admissible(cls, stated: Mapping[str, Any], offered: dict[str, Any]) -> dict[str, Any]:

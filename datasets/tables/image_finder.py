@@ -42,10 +42,6 @@ class Finder:
             found[key(short).rpartition("/")[0]].append(short)
         return dict(found)
 
-    @property
-    def has_any(self) -> bool:
-        return bool(self._by_end(1))
-
     def inside(self, name: str) -> list[str]:
         """Returns the images of the folder that a name such as `patient1/study2/` means."""
         name = key(name)

@@ -65,7 +65,7 @@ def _scale(prepare: Prepare) -> dict[str, Any]:
 
 
 def _recognized(prepare: Prepare, task: Task[Any]) -> dict[str, Any]:
-    """Returns the `operations` of the known preprocessing that cuts and resizes as this does."""
+    """Returns the `operations` of the known preprocessing that crops and resizes as this does."""
     probes = [export.pictures(1, size)[0] for size in _PROBES]
     ours = _unscaled(prepare, probes)
     *size, channels = ours.shape[1:]

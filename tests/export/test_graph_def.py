@@ -67,7 +67,7 @@ def test_the_flags_have_the_originals_defaults():
 
 @pytest.mark.parametrize("name", NODES)
 def test_the_outputs_have_the_originals_names(name):
-    ours = node_names.of(name, nets.spec(name).scope)
+    ours = node_names.find(name, nets.spec(name).scope)
     assert ours["logits"] == NODES[name][0]
     assert NODES[name][1] in (None, ours["probabilities"])
 

@@ -130,7 +130,7 @@ def test_an_answer_keeps_its_threshold_and_may_be_unknown(format, unequal, photo
 
 def test_a_head_finds_a_class_of_which_it_has_seen_three_examples():
     random, cut = np.random.default_rng(0), keras.Input((200,))
-    head = Head.of(keras.Model(cut, (keras.layers.Dense(2)(cut), {})))
+    head = Head.find(keras.Model(cut, (keras.layers.Dense(2)(cut), {})))
 
     def rows(labels):
         return (random.normal(size=(len(labels), 200)) + 0.5 * labels[:, None]).astype("float32")

@@ -178,8 +178,8 @@ class BackboneTask(Task[ClassifierTraining]):
 
     def loss(self, batch: datasets.Example) -> Tensors:
         batch = augmentation.on_device(self.net, batch, self.targets.count)
-        if self._head and "cut" in batch:
-            logits, end_points = self._head.top(batch["cut"], training=True), {}
+        if self._head and "features" in batch:
+            logits, end_points = self._head.top(batch["features"], training=True), {}
         else:
             logits, end_points = self.model(batch["image"], training=True)
         terms = loss_terms(self.loss_name, self.loss_of, batch, logits, end_points)
@@ -248,7 +248,7 @@ class BackboneTask(Task[ClassifierTraining]):
 
     def fit_head(self, head: Head, rows: Rows, kept: int) -> None:
         """Fits the last layer to features. The first `kept` logits have their weights already."""
-        head.fit(rows.cuts, rows.labels, self.loss_of, kept)
+        head.fit(rows.features, rows.labels, self.loss_of, kept)
 
     @property
     def starts_trained(self) -> bool:
@@ -310,7 +310,7 @@ class BackboneTask(Task[ClassifierTraining]):
 
     @functools.cached_property
     def _head(self) -> Head | None:
-        return Head.of(self._plain, self.backbone) if self.options.quantize_delay < 0 else None
+        return Head.find(self._plain, self.backbone) if self.options.quantize_delay < 0 else None
 
     @functools.cached_property
     def _features(self) -> Features:

@@ -23,7 +23,7 @@ from slimtrain.tasks.classification.head import Head, pooled
 
 # Classes that look many ways need several, and an export has to carry them all.
 CENTRES = 64
-CUT = "head_input"
+HEAD_INPUT = "head_input"
 _TEMPERATURES = 0.05, 20.0
 _FOLDS = 5
 
@@ -91,7 +91,7 @@ def fit(measured: Arrays, training: Rows | None, is_balanced: bool) -> dict[str,
         return {"temperature": np.array(1.0)}
     fitted = _from_logits(logits, labels, is_balanced)
     if training:
-        known = centres(pooled(training.cuts).numpy(), training.labels)
+        known = centres(pooled(training.features).numpy(), training.labels)
         fitted |= {
             "centres": known,
             "familiarities": familiarity(measured["features"], known).numpy(),
@@ -100,28 +100,28 @@ def fit(measured: Arrays, training: Rows | None, is_balanced: bool) -> dict[str,
 
 
 def judged(
-    measured: Arrays, verdict: Mapping[str, Any], has_fitted: np.ndarray, is_balanced: bool | None
+    measured: Arrays, answering: Mapping[str, Any], has_fitted: np.ndarray, is_balanced: bool | None
 ) -> Arrays:
     """Judges the net's own `logits` under a temperature and a threshold.
 
     Args:
         measured: Those, and each `label`.
-        verdict: What `settings` gave.
+        answering: What `settings` gave.
         has_fitted: For each example, whether it is of those that were fitted to. Each of them is
             judged under what the other folds of them give, and keeps the model's probability.
         is_balanced: How the threshold was fitted, or None if it was not.
     """
     logits, labels = measured["logits"], measured["label"]
-    found, rows = _judged(logits, labels, verdict), np.flatnonzero(has_fitted)
+    found, rows = _judged(logits, labels, answering), np.flatnonzero(has_fitted)
     found["confidence"] = found["probability"].copy()
     folds = np.argsort(np.argsort(labels[rows], kind="stable")) % _FOLDS
     for fold in np.unique(folds) if len(rows) > 1 and np.isfinite(logits).all() else ():
         own, others = rows[folds == fold], rows[folds != fold]
         fitted = settings(_from_logits(logits[others], labels[others], is_balanced), None, None)
-        again = _judged(logits[own], labels[own], {**verdict, **fitted})
+        again = _judged(logits[own], labels[own], {**answering, **fitted})
         found["confidence"][own] = again["probability"]
         found["loss"][own], found["prediction"][own] = again["loss"], again["prediction"]
-    chances = tf.nn.softmax(logits / verdict.get("temperature", 1.0)).numpy()
+    chances = tf.nn.softmax(logits / answering.get("temperature", 1.0)).numpy()
     return found | {"probability": chances[np.arange(len(labels)), found["prediction"]]}
 
 
@@ -136,9 +136,9 @@ def _from_logits(
     return fitted
 
 
-def _judged(logits: np.ndarray, labels: np.ndarray, verdict: Mapping[str, Any]) -> Arrays:
+def _judged(logits: np.ndarray, labels: np.ndarray, answering: Mapping[str, Any]) -> Arrays:
     """In place of "unknown", the answer is what the model would have said."""
-    layer = Verdict(verdict.get("temperature", 1.0), verdict.get("threshold"), dtype="float32")
+    layer = Verdict(answering.get("temperature", 1.0), answering.get("threshold"), dtype="float32")
     outputs = layer([tf.constant(logits)] * 2)
     found = judge(outputs["logits"], tf.constant(labels), outputs.get("label"))
     return {name: np.array(values) for name, values in found.items()}
@@ -170,10 +170,10 @@ def settings(
 
 
 def on_top(model: keras.Model, head: Head | None, arguments: Mapping[str, Any]) -> keras.Model:
-    """Returns the net with its logits scaled. `CUT` and the `Verdict`'s outputs are end points."""
+    """Returns the net with its logits scaled. `HEAD_INPUT` and the `Verdict`'s outputs are end points."""
     logits, end_points = model.output
     if "threshold" in arguments and logits.shape[-1] != 2:
         raise UserError(f"--threshold is for two classes, not {logits.shape[-1]}. Leave it out.")
-    cut = head.cut if head else logits
-    outputs = Verdict(**arguments, dtype="float32")([logits, cut]) | {CUT: cut}
+    head_input = head.input if head else logits
+    outputs = Verdict(**arguments, dtype="float32")([logits, head_input]) | {HEAD_INPUT: head_input}
     return layers.Net(model.input, (outputs.pop("logits"), end_points | outputs), name=model.name)

@@ -66,8 +66,8 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         return dataclasses.replace(usual, with_data=(*usual.with_data, (Layer.DATA, _loss_weights)))
 
     def build(self) -> keras.Model:
-        if self._verdict:
-            return calibration.on_top(self._plain, self._head, self._verdict)
+        if self._answering:
+            return calibration.on_top(self._plain, self._head, self._answering)
         return super().build()
 
     def loss_of(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
@@ -86,19 +86,19 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         counts, folds = np.bincount(rows.labels)[rows.labels], None
         if self.options.loss_weights and counts.min() < _RARE and len(counts) <= _MOST_IN_FOLDS:
             folds = np.where(counts > 1, turns(rows.labels) % _FOLDS, -1)
-        head.fit(rows.cuts, rows.labels, self.loss_of, kept, folds)
+        head.fit(rows.features, rows.labels, self.loss_of, kept, folds)
 
     def measure(self, batch: datasets.Example) -> Tensors:
         if self.is_training and self.options.calibrate:
             forward = self._head.body if self._head else self.model
-            logits, cut = forward(batch["image"], training=False)
-            features = {"features": pooled(cut)} if self._head else {}
+            logits, head_input = forward(batch["image"], training=False)
+            features = {"features": pooled(head_input)} if self._head else {}
             return {"logits": tf.cast(logits, tf.float32), "label": batch["label"], **features}
         if "familiarities" in self._fitted:
             logits, end_points = self.model(batch["image"], training=False)
             outputs = self.outputs_of(tf.cast(logits, tf.float32), end_points)
-            cut = end_points[calibration.CUT]
-            more = {"familiarity": familiarity(cut, self._fitted["centres"])}
+            head_input = end_points[calibration.HEAD_INPUT]
+            more = {"familiarity": familiarity(head_input, self._fitted["centres"])}
         else:
             outputs, more = self.outputs(batch["image"]), {}
         if len(self._calibration_images):
@@ -113,15 +113,15 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
                 rows = self._features.current() if self._head else None
                 fitted = calibration.fit(measured, rows, is_balanced)
             has_fitted = np.full(len(measured["label"]), bool(fitted))
-            verdict = calibration.settings(fitted, None, None)
-            measured = measured | calibration.judged(measured, verdict, has_fitted, is_balanced)
+            answering = calibration.settings(fitted, None, None)
+            measured = measured | calibration.judged(measured, answering, has_fitted, is_balanced)
         elif len(self._calibration_images):
             measured = self._cross_validated(measured, source)
         scores = super().scores(measured, source)
         assert isinstance(scores, ClassScores)
         scores.fitted = fitted
         if not self.is_training:
-            threshold = self._verdict.get("threshold")
+            threshold = self._answering.get("threshold")
             scores.extras = Extras(self._explained, measured.get("familiarity"), threshold)
         return scores
 
@@ -132,7 +132,7 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         return outputs
 
     def outputs_of(self, logits: tf.Tensor, end_points: Tensors) -> Tensors:
-        more = [name for name in ("label", "familiarity") if self._verdict and name in end_points]
+        more = [name for name in ("label", "familiarity") if self._answering and name in end_points]
         outputs = {"logits": logits, "probabilities": tf.nn.softmax(logits)}
         return outputs | {name: end_points[name] for name in more}
 
@@ -143,8 +143,8 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         changes: dict[str, Any] = {"node_names": node_names.find(self.backbone.name, scope)}
         how = {} if self._is_balanced is None else {"is_balanced": self._is_balanced}
         # MediaPipe takes no answer, and so no threshold.
-        kept = {k: x for k, x in self._verdict.items() if k == "temperature"}
-        fitted = kept if options.mediapipe else self._verdict | how
+        kept = {k: x for k, x in self._answering.items() if k == "temperature"}
+        fitted = kept if options.mediapipe else self._answering | how
         changes["metadata"] = {**usual.metadata, "fitted": fitted}
         if options.is_video_model:
             changes["more_signatures"] = {}
@@ -181,12 +181,12 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
                 "calibrated it.",
                 errors.counted(has_fitted.sum(), "image"),
             )
-        own = measured | {"logits": measured["logits"] * self._verdict["temperature"]}
+        own = measured | {"logits": measured["logits"] * self._answering["temperature"]}
         others = {name: x for name, x in measured.items() if name != "logits"}
-        return others | calibration.judged(own, self._verdict, has_fitted, self._is_balanced)
+        return others | calibration.judged(own, self._answering, has_fitted, self._is_balanced)
 
     @functools.cached_property
-    def _verdict(self) -> dict[str, Any]:
+    def _answering(self) -> dict[str, Any]:
         options = self.options
         if options.quantize and (options.threshold, options.reject) != (None, None):
             raise UserError("a quantised model gives only logits. Drop --threshold and --reject.")

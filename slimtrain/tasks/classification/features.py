@@ -27,7 +27,7 @@ class Rows:
     """The readable ones among some examples, and what the head gets for each."""
 
     source: datasets.Source
-    cuts: np.ndarray
+    features: np.ndarray
 
     @property
     def labels(self) -> np.ndarray:
@@ -44,7 +44,7 @@ class Features:
         as_learned: Callable[[datasets.Source], datasets.Source],
     ) -> None:
         self._task, self._head, self._as_learned = task, head, as_learned
-        self._most = MOST_BYTES // (4 * int(np.prod(head.cut.shape[1:])))
+        self._most = MOST_BYTES // (4 * int(np.prod(head.input.shape[1:])))
         self._kept: Rows | None = None
 
     @property
@@ -72,12 +72,12 @@ class Features:
         return self._kept if self._kept and is_same else self._compute(_SAMPLE)
 
     def training_input(self, **arguments: Any) -> Callable[[InputContext], tf.data.Dataset]:
-        """Returns the batches of the images, each with `cut` in the place of `image`."""
+        """Returns the batches of the images, each with `features` in the place of `image`."""
 
         def batches(context: InputContext) -> tf.data.Dataset:
             rows = self.all()
             source = self._as_learned(rows.source)
-            source = dataclasses.replace(source, reader=_Cuts(rows.cuts))
+            source = dataclasses.replace(source, reader=_StoredFeatures(rows.features))
             return datasets.training_input(source, lambda x, seed: x, **arguments)(context)
 
         return batches
@@ -99,14 +99,14 @@ class Features:
         if count < source.num_examples:
             source = source.subset(_spread(source, count))
         found = evaluation.Pass(
-            lambda batch: {"cut": self._head.body(batch["image"], training=False)[1]},
+            lambda batch: {"features": self._head.body(batch["image"], training=False)[1]},
             source,
             task.transform(is_training=False),
             batch_size=task.options.batch_size,
             num_threads=task.options.num_preprocessing_threads,
             jit_compile=task.options.jit_compile,
         ).gathered()
-        return Rows(source.subset(found["index"]), found["cut"].astype(np.float32))
+        return Rows(source.subset(found["index"]), found["features"].astype(np.float32))
 
 
 def _is_idle(layer: layers.SteppedLayer) -> bool:
@@ -125,18 +125,18 @@ def turns(kinds: np.ndarray) -> np.ndarray:
     return (np.arange(len(kinds)) - np.searchsorted(kinds[order], kinds[order]))[np.argsort(order)]
 
 
-class _Cuts(datasets.Reader):
-    def __init__(self, cuts: np.ndarray) -> None:
-        self._cuts, self._column = cuts, GraphArray(cuts, tf.float32)
+class _StoredFeatures(datasets.Reader):
+    def __init__(self, rows: np.ndarray) -> None:
+        self._rows, self._column = rows, GraphArray(rows, tf.float32)
 
     def __len__(self) -> int:
-        return len(self._cuts)
+        return len(self._rows)
 
     def name_of(self, index: int) -> str:
         return f"the features of image {index}"
 
     def read(self, index: tf.Tensor) -> datasets.Example:
-        return {"cut": self._column[index]}
+        return {"features": self._column[index]}
 
     def read_slowly(self, index: int) -> dict[str, np.ndarray]:
-        return {"cut": self._cuts[index]}
+        return {"features": self._rows[index]}

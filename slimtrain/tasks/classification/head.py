@@ -27,45 +27,45 @@ class Head:
     Attributes:
         model: The whole.
         weights: A kernel, whose last two axes are the features and the logits, and a bias.
-        cut: The tensor that it gets, before any dropout.
+        input: The tensor that it gets, before any dropout.
         is_apart: Whether it is a layer of its own, so that `top` runs without the body.
     """
 
     model: keras.Model
     weights: Sequence[keras.Variable]
-    cut: layers.Tensor
+    input: layers.Tensor
     is_apart: bool = True
 
     @classmethod
-    def of(cls, model: keras.Model, backbone: nets.Backbone | None = None) -> Self | None:
+    def find(cls, model: keras.Model, backbone: nets.Backbone | None = None) -> Self | None:
         """Returns the head of a functional model, or None if its last layer is no such one."""
         if inner := backbone and backbone.inner_head(model):
-            cut, weights = inner
-            return cls(model, weights, cut, is_apart=False) if _are_plain(weights) else None
+            features, weights = inner
+            return cls(model, weights, features, is_apart=False) if _are_plain(weights) else None
         chain = _upstream(model, model.output[0])
         layer = next((layer for layer in chain if layer.weights), None)
         if not layer or not _are_plain(layer.weights):
             return None
-        cut = layer.input
+        features = layer.input
         for before in chain:
             if not isinstance(before, Dropout):
                 break
-            cut = before.input
-        return cls(model, layer.weights, cut)
+            features = before.input
+        return cls(model, layer.weights, features)
 
     @functools.cached_property
     def body(self) -> keras.Model:
-        """From images to the pair of the logits and `cut`."""
-        return keras.Model(self.model.input, (self.model.output[0], self.cut))
+        """From images to the pair of the logits and `input`."""
+        return keras.Model(self.model.input, (self.model.output[0], self.input))
 
     @functools.cached_property
     def top(self) -> keras.Model:
-        """From `cut` to the logits."""
-        return keras.Model(self.cut, self.model.output[0])
+        """From `input` to the logits."""
+        return keras.Model(self.input, self.model.output[0])
 
     def fit(
         self,
-        cuts: np.ndarray,
+        inputs: np.ndarray,
         labels: np.ndarray,
         loss: Loss,
         kept: int = 0,
@@ -74,7 +74,7 @@ class Head:
         """Gives the layer the weights with the least loss, under a penalty on their size.
 
         Args:
-            cuts: What the layer gets for each example.
+            inputs: What the layer gets for each example.
             labels: What `loss` takes for each.
             loss: From the labels and the logits to their mean loss.
             kept: So many of the first logits keep their weights.
@@ -84,7 +84,7 @@ class Head:
         kernel, bias = self.weights
         is_free = np.arange(bias.shape[0]) >= kept
         start = np.vstack([kernel.numpy().reshape(-1, len(is_free)), bias.numpy()]) * ~is_free
-        features = pooled(cuts).numpy()
+        features = pooled(inputs).numpy()
         # Centred and scaled, the features suit one penalty and converge sooner.
         mean = features.mean(0)
         scale = float(np.sqrt(features.var(0).mean())) or 1.0
@@ -140,9 +140,9 @@ def _solver(loss: Loss, is_free: np.ndarray) -> Callable[..., np.ndarray]:
     return solve
 
 
-def pooled(cuts: Any) -> tf.Tensor:
+def pooled(inputs: Any) -> tf.Tensor:
     """Returns a row of features for each example. A head on a map gives the mean of its logits."""
-    return tf.reduce_mean(tf.cast(cuts, tf.float32), list(range(1, len(cuts.shape) - 1)))
+    return tf.reduce_mean(tf.cast(inputs, tf.float32), list(range(1, len(inputs.shape) - 1)))
 
 
 def _upstream(model: keras.Model, tensor: layers.Tensor) -> Iterator[keras.Layer]:

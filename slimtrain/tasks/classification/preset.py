@@ -71,7 +71,9 @@ class _Model(NamedTuple):
     @property
     def has_plain_head(self) -> bool:
         """Whether its last layer can be fitted to features."""
-        return not self.net.options.simulates_int8 and bool(Head.of(self.model, self.net.backbone))
+        return not self.net.options.simulates_int8 and bool(
+            Head.find(self.model, self.net.backbone)
+        )
 
 
 def choose_net(draft: Draft[ClassifierTraining], _: None) -> Values:

@@ -108,7 +108,7 @@ class Regressor(BackboneTask):
         """Ridge regression, under the penalty that best tells each image from the others."""
         from sklearn.linear_model import RidgeCV  # It takes a second to load.
 
-        features = pooled(rows.cuts).numpy().astype(float)
+        features = pooled(rows.features).numpy().astype(float)
         penalties = np.logspace(-2, 5, 15) * (features.var(0).mean() or 1)
         ridge = RidgeCV(penalties).fit(features, self.as_learned(rows.source).labels)
         head.assign(ridge.coef_.T, ridge.intercept_)

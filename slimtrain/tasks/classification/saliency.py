@@ -15,7 +15,7 @@ class Saliency:
 
     def __init__(self, model: keras.Model, feature_map: layers.Tensor) -> None:
         self._both = keras.Model(model.input, (feature_map, model.output[0]))
-        self._head = Head.of(model)
+        self._head = Head.find(model)
 
     def __call__(self, images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -34,7 +34,7 @@ class Saliency:
 
     def _rows_of_the_head(self, labels: tf.Tensor, depth: int) -> tf.Tensor:
         """A transformer's logits may come from its class token alone. Its patches are like it."""
-        if not self._head or self._head.cut.shape[-1] != depth:
+        if not self._head or self._head.input.shape[-1] != depth:
             raise UserError("this net's logits do not come from a map that could be shown.")
         kernel = tf.reshape(self._head.weights[0], [depth, -1])
         return tf.gather(tf.transpose(kernel), labels) - tf.reduce_mean(kernel, 1)
