@@ -170,7 +170,7 @@ def settings(
 
 
 def on_top(model: keras.Model, head: Head | None, arguments: Mapping[str, Any]) -> keras.Model:
-    """Returns the net with its logits scaled. `HEAD_INPUT` and the `Verdict`'s outputs are end points."""
+    """Returns the net with its logits scaled. Its answers and `HEAD_INPUT` are end points."""
     logits, end_points = model.output
     if "threshold" in arguments and logits.shape[-1] != 2:
         raise UserError(f"--threshold is for two classes, not {logits.shape[-1]}. Leave it out.")
