@@ -1,9 +1,11 @@
 """Small files on any file system that `tf.io.gfile` knows."""
 
+import codecs
 import contextlib
 import functools
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 
@@ -14,11 +16,6 @@ from slimtrain.console import log
 from slimtrain.errors import UserError
 
 Path = str | os.PathLike[str]
-
-# These are told by a byte-order mark, or by being valid.
-_CERTAIN = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
-# A short list guesses best for a short file. Without cp1254 in it, "café" is taken for Cyrillic.
-_GUESSED = ("utf-16-le", "utf-16-be", "cp1252", "cp1254", "cp1251", "cp932", "gb18030", "cp949")
 
 
 def normalize(path: Path) -> str:
@@ -84,41 +81,49 @@ def peek(path: str, offset: int, count: int) -> bytes:
 
 
 def read_text(path: str, most_bytes: int | None = None) -> str:
-    """Reads a user's text file, in Unicode or a code page of Windows, with any line ends.
+    """Reads a user's text file in any encoding that chardet detects, with any line endings.
 
-    With `most_bytes`, it reads only the lines that lie within so many.
+    A warning names the encoding if it is a guess. With `most_bytes`, only the whole lines within
+    that many bytes are returned.
 
     Raises:
         UserError: The file is absent, or is not text.
     """
+    if most_bytes:
+        most_bytes -= most_bytes % 4  # chardet knows UTF-32 only in whole characters.
     data = peek(path, 0, most_bytes) if most_bytes else read_bytes(path)
-    if len(data) == most_bytes and (end := max(data.rfind(b"\n"), data.rfind(b"\r"))) > 0:
-        # In UTF-16 and UTF-32, which have zeros, that byte is only a part of its character.
-        data = data[: end - end % 4 if b"\0" in data else end]
-    return _decode(data, path).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(data: bytes, path: str) -> str:
-    found = chardet.detect(
-        data, include_encodings=_CERTAIN + _GUESSED, max_bytes=len(data) + 1, compat_names=False
+    is_whole = len(data) != most_bytes
+    detected = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        # ISO-2022-JP is also valid UTF-8, which must always be read as UTF-8.
+        exclude_encodings=["iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext"],
+        max_bytes=len(data) + 1,
+        compat_names=False,
     )
-    # chardet names none for binary data, and so for a short text that ends in DOS's Ctrl-Z.
-    encoding = found["encoding"] or "utf-8"
-    not_text = UserError(f"{path} is not text in an encoding that can be told. Save it as UTF-8.")
+    # chardet names no encoding for what looks binary, such as a short text that ends in Ctrl-Z.
+    encoding = detected["encoding"] or "utf-8"
+    not_text = UserError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
+        text = codecs.getincrementaldecoder(encoding)().decode(data, final=is_whole)
+    except UnicodeError as error:
         raise not_text from error
     if "\0" in text:
         raise not_text
-    if encoding in _GUESSED:
-        lines = list(enumerate(text.splitlines(), start=1))
-        number, line = next((pair for pair in lines if not pair[1].isascii()), lines[0])
-        _warn_once(
-            f"taking {path} for {encoding}, so that line {number} is {line[:80]!r}. If that is "
-            "wrong, save the file as UTF-8."
-        )
-    return text
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Only valid UTF-8 and a byte-order mark are proof of an encoding.
+    if not re.fullmatch(r"ascii|utf-\d+(-sig)?", encoding):
+        _warn_of_guess(path, encoding, text)
+    return text if is_whole else text.rsplit("\n", 1)[0]
+
+
+def _warn_of_guess(path: str, encoding: str, text: str) -> None:
+    lines = list(enumerate(text.split("\n"), start=1))
+    number, line = next((pair for pair in lines if not pair[1].isascii()), lines[0])
+    _warn_once(
+        f"reading {path} as {encoding}, so that line {number} is {line[:80]!r}. If that is wrong, "
+        "save the file as UTF-8."
+    )
 
 
 @functools.cache
