@@ -33,12 +33,9 @@ _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     rb"\xfd7zXZ": lzma.open,
 }
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
-_ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
+_ZIP_UTF8 = 0x800
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 _BY_HAND = "unpack it yourself and name what it holds."
-
-# A file's name in the archive, its size and its content.
-_Members = Iterator[tuple[str, int, IO[bytes]]]
 
 
 def is_archive(path: str, *, or_zip: bool = False) -> bool:
@@ -130,17 +127,14 @@ def _key(path: str) -> str:
 
 
 def _extract(path: str, folder: str) -> None:
-    """Copies out the content of plain files. Links, modes and owners are never recreated."""
+    """Extracts the regular files. Links, modes and owners are never recreated."""
     with (
         tf.io.gfile.GFile(path, "rb") as file,
         console.progress_bar("Unpacking", file.size(), "B", unit_scale=True) as bar,
+        _reporting_damage(path),
     ):
-        members = _of_zip(path, file, folder) if _is_zip(path) else _of_tar(path, file)
-        with _reporting_damage(path):
-            for name, size, content in members:
-                check_room(path, size, folder)
-                _copy(content, os.path.join(folder, name))
-                bar.update(file.tell() - bar.n)
+        extract = _extract_zip if _is_zip(path) else _extract_tar
+        extract(path, file, folder, lambda: bar.update(file.tell() - bar.n))
 
 
 @contextlib.contextmanager
@@ -184,29 +178,35 @@ def _open_tar(file: Any) -> Iterator[tarfile.TarFile]:
         pass
 
 
-def _of_tar(path: str, file: Any) -> _Members:
+def _extract_tar(path: str, file: Any, folder: str, show_progress: Callable[[], object]) -> None:
     with _open_tar(file) as archive:
+        # Python has the filter from 3.11.4 on. `_safe_name` does not depend on it.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
         for member in archive:
-            name = _safe_name(member.name, member.isfile() or member.isdir(), path)
-            if member.isfile() and (content := archive.extractfile(member)):
-                yield name, member.size, content
+            member.name = _safe_name(member.name, member.isfile() or member.isdir(), path)
+            if member.isfile():
+                check_room(path, member.size, folder)
+                archive.extract(member, folder, set_attrs=False)
+                show_progress()
 
 
-def _of_zip(path: str, file: Any, folder: str) -> _Members:
+def _extract_zip(path: str, file: Any, folder: str, show_progress: Callable[[], object]) -> None:
     with zipfile.ZipFile(file) as archive:
         check_room(path, sum(member.file_size for member in archive.infolist()), folder)
         for member in archive.infolist():
-            name = _safe_name(_zip_name(member), not stat.S_ISLNK(member.external_attr >> 16), path)
-            if member.flag_bits & _ZIP_ENCRYPTED:
-                raise UserError(f"the archive {path} has a password, so {_BY_HAND}")
-            if member.filename.endswith(("/", "\\")):
+            is_folder = member.filename.endswith(("/", "\\"))
+            is_link = stat.S_ISLNK(member.external_attr >> 16)
+            member.filename = _safe_name(_zip_name(member), not is_link, path)
+            if is_folder:
                 continue
+            check_room(path, member.file_size, folder)
             try:
-                content = archive.open(member)
-            except NotImplementedError:
-                raise UserError(f"{path} has an unusual compression, so {_BY_HAND}") from None
-            with content:
-                yield name, member.file_size, content
+                archive.extract(member, folder)
+            except RuntimeError:
+                raise UserError(
+                    f"the archive {path} has a password or an unusual compression, so {_BY_HAND}"
+                ) from None
+            show_progress()
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
@@ -226,13 +226,12 @@ def check_room(path: str, size: int, folder: str) -> None:
         )
 
 
-def _copy(source: IO[bytes], target: str) -> None:
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    with open(target, "wb") as copy:
-        shutil.copyfileobj(source, copy, _CHUNK)
-
-
 def _safe_name(member: str, is_plain: bool, path: str) -> str:
+    """Returns a member's name with forward slashes, or refuses the archive.
+
+    `zipfile` and tar's `data` filter would silently rewrite an absolute name, and the filter lets
+    links through.
+    """
     name = PurePosixPath(member.replace("\\", "/"))
     if name.is_absolute() or ".." in name.parts or os.path.splitdrive(member)[0]:
         fault = "would land outside its folder"

@@ -5,9 +5,9 @@ import hashlib
 import http.server
 import io
 import os
-import shutil
 import tarfile
 import threading
+import zipfile
 
 import numpy as np
 import pytest
@@ -277,7 +277,7 @@ def test_a_download_is_kept_when_it_cannot_be_unpacked(server, monkeypatch, faul
         if fault == "no room":
             patch.setattr(archives, "SPARE_BYTES", 1 << 60)
         else:
-            patch.setattr(shutil, "copyfileobj", fill)
+            patch.setattr(tarfile, "copyfileobj", fill)
         with pytest.raises(UserError, match=message):
             open_checkpoint(server.url)
     assert_holds(open_checkpoint(server.url), "v2")
@@ -289,3 +289,11 @@ def test_an_archive_that_is_to_be_unpacked_by_hand_is_kept_and_named(server, cac
         open_checkpoint(server.url)
     (copy,) = files_under(cache)
     assert str(copy) in str(caught.value)
+
+
+def test_a_zip_with_a_password_is_to_be_unpacked_by_hand(tmp_path):
+    with zipfile.ZipFile(tmp_path / "locked.zip", "w") as archive:
+        archive.writestr("1.png", b"x")
+        archive.getinfo("1.png").flag_bits |= 1  # The mark of an encrypted member.
+    with pytest.raises(UserError, match=r"has a password .* unpack it yourself"):
+        archives.unpack(str(tmp_path / "locked.zip"))
