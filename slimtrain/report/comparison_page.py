@@ -14,12 +14,12 @@ _SIDE = 224
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """One run, with its score, its interval and its verdict as they are printed."""
+    """One run, with its score, its interval and the result of its paired test, as printed."""
 
     name: str
     score: str
     interval: str
-    verdict: str
+    significance: str
     flags: Sequence[str]
     figures: Mapping[str, float]
     history: History

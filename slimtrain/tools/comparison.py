@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import tempfile
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,8 +22,10 @@ from slimtrain.tasks import outputs, registry, run_file
 from slimtrain.tasks.scores import Metric, Scores
 from slimtrain.tasks.verbs import evaluate
 
-# A gap that luck gives more often than this is no difference.
-LEVEL = 0.05
+# A gap counts as a difference if its p-value is below this.
+SIGNIFICANCE_LEVEL = 0.05
+# The most columns of a printed line, and of a run's name in the ranking.
+_WIDTH, _NAME_WIDTH = 100, 36
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +42,7 @@ class _Scored:
 
 
 def compare(options: Comparison) -> str:
-    """Writes the page, and returns the table.
+    """Writes the page, and returns the ranking and the flags that differ, to be printed.
 
     Raises:
         UserError: The runs are of different tasks, or would be scored on different images.
@@ -66,9 +69,33 @@ def compare(options: Comparison) -> str:
     files.make_directory(os.path.dirname(path) or ".")
     comparison_page.write(path, rows, metric.name, tested, runs[0].source, _changes(runs))
     log.info("Page: %s", path)
-    cells = [(r.name, r.score, r.interval, r.verdict, " ".join(r.flags)) for r in rows]
-    header = "Run", metric.name, "95% interval", "Against the first", "Flags that differ"
+    return "\n\n".join(filter(None, [_ranking(rows, metric), _differing_flags(rows)]))
+
+
+def _ranking(rows: Sequence[Row], metric: Metric) -> str:
+    """Returns a table with a row for each run. A long path loses its beginning."""
+    cells = [(_shortened(row.name), row.score, row.interval, row.significance) for row in rows]
+    header = "Run", metric.name, "95% interval", "Against the first"
     return console.table(cells, header=header, align="<>")
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
+
+
+def _differing_flags(rows: Sequence[Row]) -> str:
+    """Returns each run's name with its flags wrapped below it, or "" if no flag differs."""
+    if not rows[0].flags:
+        return ""
+    wrapper = textwrap.TextWrapper(
+        _WIDTH,
+        initial_indent="    ",
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    entries = [f"  {row.name}\n{wrapper.fill(' '.join(row.flags))}" for row in rows]
+    return "\n".join(["Flags that differ:", *entries])
 
 
 def _open(name: str) -> tuple[run_file.RunFile, str]:
@@ -122,17 +149,18 @@ def _check_same_images(first: _Scored, other: _Scored) -> None:
 
 
 def _row(run: _Scored, runs: Sequence[_Scored], metric: Metric, tested: str | None) -> Row:
-    best, verdict = runs[0], ""
+    best, significance = runs[0], ""
     if tested and run is not best:
         ours, theirs = (one.scores.means[tested].taken(one.order) for one in (run, best))
-        chance = ours.chance_of_gap(theirs)
-        verdict = f"{'worse' if chance < LEVEL else 'no different'} (p = {chance:.2g})"
+        p_value = ours.chance_of_gap(theirs)
+        outcome = "worse" if p_value < SIGNIFICANCE_LEVEL else "no different"
+        significance = f"{outcome} (p = {p_value:.2g})"
     ends = run.scores.intervals.get(metric.name)
     return Row(
         run.name,
         f"{run.scores[metric.name]:.4f}",
         "{:.4f} to {:.4f}".format(*ends) if ends else "",
-        verdict,
+        significance,
         [f"--{key}={as_typed(run.run.flags.get(key))}" for key in _differing(runs)],
         run.scores.shown,
         history.beside(run.checkpoint),

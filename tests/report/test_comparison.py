@@ -28,17 +28,35 @@ def runs(photos, tmp_path_factory):
 def test_a_repeat_is_no_different_and_a_short_run_is_worse(runs, show, capfd, monkeypatch):
     monkeypatch.chdir(runs)
     compare.main(["short", "first", "<again>", "--output_file=report.html"])
-    _, first, again, short = capfd.readouterr().out.splitlines()
+    ranking, flags = capfd.readouterr().out.split("\n\n")
+    _, first, again, short = ranking.splitlines()
     assert first.split()[:2] == ["first", "1.0000"]
     assert "no different" in again
     assert "worse (p = " in short
-    assert set(short.split()[-3:]) == {"--learning_rate=0.0", "--max_number_of_steps=2", "--seed=1"}
+    name, differing = flags.splitlines()[-2:]
+    assert name.strip() == "short"
+    assert set(differing.split()) == {"--learning_rate=0.0", "--max_number_of_steps=2", "--seed=1"}
     page = show(runs)
     assert [row[0] for row in cells(page, "#ranking tbody tr")] == ["first", "<again>", "short"]
     assert ["--seed", "1", "2", "1"] in cells(page, "#flags tbody tr")
     assert page.locator("#curves figure").first.locator("polyline").count() == 3
     wrong = round(30 * (1 - float(short.split()[1])))
     assert page.locator("#changes img").count() == page.locator("#changes .wrong").count() == wrong
+
+
+def test_long_names_and_many_flags_fit_100_columns(runs, photos, tmp_path, capfd, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "experiments/flowers/2027-01/tiny_with_other_hyperparameters"
+    flags = {"dataset_dir": photos, "model_name": "tiny", "preprocessing_name": "lenet"}
+    changed = {"batch_size": 4, "optimizer": "adam", "learning_rate": 0.01, "seed": 3}
+    changed |= {"max_number_of_steps": 2, "label_smoothing": 0.1, "weight_decay": 0.001}
+    tasks.train("classification", **flags, **changed, train_dir=name)
+    shutil.copytree(runs / "first", "first")
+    capfd.readouterr()
+    compare.main(["first", name])
+    printed = capfd.readouterr().out
+    assert max(map(len, printed.splitlines())) <= 100
+    assert {name, *(f"--{key}={value}" for key, value in changed.items())} <= set(printed.split())
 
 
 def test_runs_that_were_scored_on_other_images_are_not_ranked(runs, photos, tmp_path, capfd):
