@@ -1,7 +1,12 @@
 """The small net of TensorFlow's CIFAR-10 tutorial, after Krizhevsky's cuda-convnet."""
 
+from typing import Any
+
+import tensorflow as tf
+
 from slimtrain.layers import (
     Scope,
+    ScopedLayer,
     Tensor,
     constant,
     conv,
@@ -9,11 +14,37 @@ from slimtrain.layers import (
     dropout,
     flatten,
     max_pool,
+    serializable,
     truncated_normal,
 )
-from slimtrain.layers.local_response import LocalResponseNorm
+from slimtrain.layers.kernels import Shape
 from slimtrain.nets import heads
 from slimtrain.nets.registry import register
+
+
+@serializable
+class LocalResponseNorm(ScopedLayer):
+    """Local response normalisation (Krizhevsky et al. 2012).
+
+    It computes `x / (1 + alpha * sum(x ** 2)) ** beta`, summing over `radius` channels either way.
+    """
+
+    def __init__(self, scope: str, radius: int, alpha: float, beta: float, **kwargs: Any) -> None:
+        # The CPU has no bfloat16 kernel.
+        super().__init__(scope, **{"dtype": "float32", **kwargs})
+        self.radius = radius
+        self.alpha = alpha
+        self.beta = beta
+
+    def call(self, x: Tensor) -> Tensor:
+        return tf.nn.local_response_normalization(x, self.radius, 1.0, self.alpha, self.beta)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("radius", "alpha", "beta")
+        return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 def local_norm(s: Scope, x: Tensor) -> Tensor:

@@ -8,18 +8,27 @@ import tensorflow as tf
 
 from slimtrain import errors, nets
 from slimtrain.nets.registry import is_of_a_hub
-from slimtrain.preprocessing import cifarnet, densenet, hub, inception, lenet, plain, vgg
+from slimtrain.preprocessing import cifarnet, hub, inception, lenet, plain, vgg
 
 __all__ = ["get_preprocessing"]
 
 _FAMILIES: dict[str, Callable[..., tf.Tensor]] = {
     "cifarnet": cifarnet.preprocess_image,
-    "densenet": densenet.preprocess_image,
+    "densenet": vgg.preprocess_for_densenet,
     "inception": inception.preprocess_image,
     "lenet": lenet.preprocess_image,
     "raw": plain.preprocess_image,
     "unit": functools.partial(plain.preprocess_image, white=1.0),
     "vgg": vgg.preprocess_image,
+}
+_SCALES = {
+    "cifarnet": lambda x: tf.image.per_image_standardization(x),
+    "densenet": lambda x: (x - vgg.MEANS) * vgg.DENSENET_SCALE,
+    "inception": lambda x: x / 127.5 - 1,
+    "lenet": lambda x: x / 128 - 1,
+    "raw": lambda x: x,
+    "unit": lambda x: x / 255,
+    "vgg": lambda x: x - vgg.MEANS,
 }
 
 
@@ -74,3 +83,13 @@ def get_preprocessing(
         )
 
     return preprocessing_fn
+
+
+def scale_pixels(name: str, images: tf.Tensor) -> tf.Tensor:
+    """Returns float32 pixels on the scale that a net expects, without cropping or resizing them.
+
+    Args:
+        name: A family of preprocessing, such as "inception", or a net.
+        images: An RGB image or a batch, with pixels from 0 to 255.
+    """
+    return _SCALES[family(name)](tf.cast(images, tf.float32))

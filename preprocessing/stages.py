@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from slimtrain import nets
 from slimtrain.nets.registry import is_of_a_hub
-from slimtrain.preprocessing import densenet, hub, inception, vgg
+from slimtrain.preprocessing import hub, inception, vgg
 
 
 class Stages(NamedTuple):
@@ -47,7 +47,7 @@ def _drawing_nothing(
 
 
 _STAGES = {
-    "densenet": _drawing_nothing(vgg.cropped, lambda x: vgg.centred(x) * densenet.SCALE),
+    "densenet": _drawing_nothing(vgg.cropped, lambda x: vgg.centred(x) * vgg.DENSENET_SCALE),
     "inception": Stages(inception.on_host, inception.on_device),
     "vgg": _drawing_nothing(vgg.cropped, vgg.centred),
 }

@@ -1,11 +1,15 @@
 """VGG's preprocessing: resize the shorter side, crop, and subtract ImageNet's channel means."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from slimtrain.errors import UserError
 from slimtrain.preprocessing import ops, resized_crop
 
 MEANS = (123.68, 116.78, 103.94)
+# The checkpoints of pudae/tensorflow-densenet expect VGG's pixels times this.
+DENSENET_SCALE = 0.017
 _SIDE_MIN, _SIDE_MAX, USUAL_CROP = 256, 512, 224
 
 
@@ -28,6 +32,11 @@ def preprocess_image(
     sides = resize_side_min, resize_side_max
     image = cropped(image, output_height, output_width, is_training, *sides, seed=seed)
     return centred(image, use_grayscale)
+
+
+def preprocess_for_densenet(image: tf.Tensor, *arguments: Any, **options: Any) -> tf.Tensor:
+    """Returns what `preprocess_image` does with these arguments, times `DENSENET_SCALE`."""
+    return preprocess_image(image, *arguments, **options) * DENSENET_SCALE
 
 
 def cropped(

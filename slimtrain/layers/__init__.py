@@ -1,6 +1,7 @@
 """`Scope`, and the Keras layers that carry slim's variable names."""
 
 from slimtrain.layers import keras_names
+from slimtrain.layers.activations import prelu
 from slimtrain.layers.base import ScopedLayer, SteppedLayer, find_layers, serializable
 from slimtrain.layers.functions import (
     activate,
@@ -25,7 +26,6 @@ from slimtrain.layers.group_norm import GroupNorm, InstanceNorm, LayerNorm
 from slimtrain.layers.initializers import constant, truncated_normal, variance_scaling
 from slimtrain.layers.net_model import Net
 from slimtrain.layers.normalization import BatchNorm, BatchNormalization
-from slimtrain.layers.parametric import prelu
 from slimtrain.layers.regularizers import l1_regularizer, l2_regularizer
 from slimtrain.layers.resize import resize_bilinear, resize_like, resize_nearest, scale_dimension
 from slimtrain.layers.scope import Scope, Tensor

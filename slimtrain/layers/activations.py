@@ -1,25 +1,15 @@
-"""Activations that a user wrote, which may call layers and so have variables."""
+"""Activations that may have variables: a user's own function, and PReLU."""
 
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from slimtrain.errors import UserError
-from slimtrain.layers.scope import Activation, Tensor
+from slimtrain.layers.base import ScopedLayer, is_plain, layer_name, serializable, without_variables
+from slimtrain.layers.initializers import constant
+from slimtrain.layers.kernels import Shape
+from slimtrain.layers.scope import Activation, Scope, Tensor
 from slimtrain.layers.symbolic import is_misuse
-
-
-def is_plain(activation: Activation) -> bool:
-    """Whether it is known to be arithmetic alone, which the layer before it can do as it runs."""
-    if not callable(activation):
-        return True
-    if not inspect.isfunction(activation):
-        return False
-    is_registered = keras.saving.get_registered_name(activation) != activation.__name__
-    return is_registered or activation.__module__.startswith(("keras.", "tensorflow."))
 
 
 def applied(activation: Activation, x: Tensor) -> Tensor:
@@ -38,18 +28,31 @@ def applied(activation: Activation, x: Tensor) -> Tensor:
     return keras.layers.Activation(without_variables(activation))(x)
 
 
-def without_variables(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """Wraps an activation that runs within a layer, where new variables would belong to no one."""
+@serializable
+class PReLU(ScopedLayer):
+    """`max(x, 0) + slope * min(x, 0)`, with a slope for each channel (He et al. 2015)."""
 
-    def refuse(*_: Any, **__: Any) -> None:
-        raise UserError(
-            "an activation makes variables where no checkpoint or optimizer would find them. "
-            "Write it with `layers` and `keras.ops` alone, and give it to a function such as "
-            "`layers.conv`; or pass activation=None, and apply it to the result."
-        )
+    def __init__(self, scope: str, variable_name: str = "alphas", **kwargs: Any) -> None:
+        super().__init__(scope, **kwargs)
+        self.variable_name = variable_name
 
-    def guarded(x: Tensor) -> Tensor:
-        with tf.variable_creator_scope(refuse):
-            return activation(x)
+    def build(self, input_shape: Shape) -> None:
+        self.slopes = self.add_named_weight(self.variable_name, input_shape[-1:], constant(0.25))
 
-    return guarded
+    def call(self, x: Tensor) -> Tensor:
+        return tf.nn.relu(x) - self.slopes * tf.nn.relu(-x)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"variable_name": self.variable_name}
+
+
+def prelu(s: Scope, x: Tensor, name: str = "alphas") -> Tensor:
+    """Returns `x` with its negative values multiplied by a learned slope for each channel.
+
+    The slopes start at 0.25, and are saved as `<path>/<name>`. Slim had no such layer, so give the
+    `name` that your checkpoint uses.
+    """
+    return PReLU(s.path, name, name=layer_name((s / name).path), trainable=s.trainable)(x)

@@ -1,16 +1,17 @@
 """The base classes of layers that carry slim's names, and of those that follow the step."""
 
+import inspect
 import random
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from slimtrain import internals, variables
-from slimtrain.layers import activations
+from slimtrain.errors import UserError
 from slimtrain.layers.regularizers import l2_regularizer
 from slimtrain.layers.scope import Activation, Initializer, Tensor, join
 from slimtrain.layers.seeds import seed_for
@@ -26,6 +27,33 @@ def layer_name(scope: str) -> str | None:
 def fresh(initializer: Initializer) -> keras.Initializer:
     """Returns a copy with its own seed: one Keras initializer gives every caller the same draw."""
     return keras.initializers.get(keras.initializers.serialize(keras.initializers.get(initializer)))
+
+
+def is_plain(activation: Activation) -> bool:
+    """Whether it is known to be arithmetic alone, which the layer before it can do as it runs."""
+    if not callable(activation):
+        return True
+    if not inspect.isfunction(activation):
+        return False
+    is_registered = keras.saving.get_registered_name(activation) != activation.__name__
+    return is_registered or activation.__module__.startswith(("keras.", "tensorflow."))
+
+
+def without_variables(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Wraps an activation that runs within a layer, where new variables would belong to no one."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise UserError(
+            "an activation makes variables where no checkpoint or optimizer would find them. "
+            "Write it with `layers` and `keras.ops` alone, and give it to a function such as "
+            "`layers.conv`; or pass activation=None, and apply it to the result."
+        )
+
+    def guarded(x: Tensor) -> Tensor:
+        with tf.variable_creator_scope(refuse):
+            return activation(x)
+
+    return guarded
 
 
 class ScopedLayer(keras.Layer):
@@ -46,8 +74,8 @@ class ScopedLayer(keras.Layer):
         super().__init__(**{"name": layer_name(scope), **kwargs})
         self.scope = scope
         self.activation = keras.activations.get(activation)
-        if not (activations.is_plain(activation) or isinstance(activation, keras.Layer)):
-            self.activation = activations.without_variables(self.activation)
+        if not (is_plain(activation) or isinstance(activation, keras.Layer)):
+            self.activation = without_variables(self.activation)
 
     def add_named_weight(
         self,

@@ -10,11 +10,10 @@ import keras
 
 from slimtrain.errors import UserError
 from slimtrain.layers import activations, kernels
-from slimtrain.layers.base import layer_name, serializable
+from slimtrain.layers.base import is_plain, layer_name, serializable
 from slimtrain.layers.pools import Pool
 from slimtrain.layers.scope import Scope, Tensor
 from slimtrain.layers.stochastic import Dropout
-from slimtrain.layers.transposed import ConvTranspose
 
 # One number for every spatial axis, or one for each.
 Size = int | Sequence[int]
@@ -110,7 +109,8 @@ def conv_transpose(
     This is slim's `conv2d_transpose`. The arguments are `conv`'s.
     """
     s = s.using(**defaults)
-    return _apply(s, x, ConvTranspose, depth, _per_axis(size, x), _per_axis(stride, x), s.padding)
+    window = _per_axis(size, x), _per_axis(stride, x), s.padding
+    return _apply(s, x, kernels.ConvTranspose, depth, *window)
 
 
 def dense(s: Scope, x: Tensor, depth: int, **defaults: Any) -> Tensor:
@@ -130,7 +130,7 @@ def normalize(s: Scope, x: Tensor, **defaults: Any) -> Tensor:
     s = s.using(**defaults)
     if s.normalizer is None:
         raise UserError(f"{s.path} has no normalizer. Pass one, such as normalizer=BatchNorm().")
-    if not activations.is_plain(s.activation):
+    if not is_plain(s.activation):
         return activate(s, normalize(s, x, activation=None))
     return s.normalizer(s, x)
 
@@ -202,7 +202,7 @@ def _per_axis(size: Size, x: Tensor) -> tuple[int, ...]:
 
 
 def _apply(s: Scope, x: Tensor, kind: type, *args: Any, **kwargs: Any) -> Tensor:
-    if not activations.is_plain(s.activation):
+    if not is_plain(s.activation):
         return activate(s, _apply(s.using(activation=None), x, kind, *args, **kwargs))
     x = kind(
         s.path,

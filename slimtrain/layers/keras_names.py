@@ -13,12 +13,11 @@ import keras
 # The classes that `slimtrain.layers` does not import, by module.
 CLASSES = {
     "layers.fake_quant": ("RoundedActivations", "RoundedKernel", "UnitConv"),
-    "layers.drop_path": ("DropPath",),
-    "layers.local_response": ("LocalResponseNorm",),
     "layers.squeeze": ("SpatialSqueeze",),
     "layers.verdict": ("Verdict",),
     "legacy.graphs.model": ("GraphLayer", "GraphModel"),
     "nets.act_layers": ("Flops", "Skippable"),
+    "nets.cifarnet": ("LocalResponseNorm",),
     "nets.segmentation.image_level": ("WindowMean",),
     "nets.segmentation.jitnet": ("Shrink",),
     "nets.segmentation.scales": ("MergedLogits",),

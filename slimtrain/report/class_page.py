@@ -11,7 +11,6 @@ from slimtrain.report import charts, page, thumbnails
 from slimtrain.report.confusion import Confusion
 
 MOST_MISTAKES = 24
-_SIDE = 224
 
 
 # From an image and a label to a picture of where the net sees that, if it can tell.
@@ -100,18 +99,9 @@ def _most_confident_mistakes(
     mistakes = []
     for place in shown.tolist():
         index, answer = int(scores.indices[place]), int(scores.predictions[place])
-        image = pixels_of(source, index)
+        image = thumbnails.read_pixels(source, index)
         heat = None if image is None else explain(image, answer)
-        pictures = thumbnails.of(image, _SIDE), thumbnails.of(heat, _SIDE)
+        pictures = thumbnails.from_pixels(image), thumbnails.from_pixels(heat)
         facts = int(scores.labels[place]), answer, float(scores.probabilities[place])
         mistakes.append(Mistake(source.name_of(index), *facts, *pictures))
     return mistakes
-
-
-def pixels_of(source: datasets.Source, index: int) -> np.ndarray | None:
-    """A file may have gone since it was scored, and a user's own reader may give no pixels."""
-    try:
-        image = np.asarray(source.reader.read_slowly(index)["image"])
-    except datasets.UnreadableError:
-        return None
-    return image if image.dtype == np.uint8 and image.shape[2:] in ((1,), (3,)) else None

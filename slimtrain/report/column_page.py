@@ -6,8 +6,6 @@ from typing import Any
 
 from slimtrain.report import class_page, page, thumbnails
 
-_SIDE = 224
-
 
 def write(
     directory: str, subject: page.Subject, misses: Iterable[tuple[int, str, str]], **values: Any
@@ -20,7 +18,7 @@ def write(
     """
     source = subject.source
     cards = [
-        (source.name_of(i), thumbnails.of(class_page.pixels_of(source, i), _SIDE), truth, said)
+        (source.name_of(i), thumbnails.from_example(source, i), truth, said)
         for i, truth, said in itertools.islice(misses, class_page.MOST_MISTAKES)
     ]
     return page.write(directory, "columns.html", subject, misses=cards, **values)

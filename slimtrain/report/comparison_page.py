@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slimtrain import datasets, files
-from slimtrain.report import charts, class_page, page, thumbnails
+from slimtrain.report import charts, page, thumbnails
 from slimtrain.report.history import VALIDATION, History
 
 MOST_CHANGES = 48
-_SIDE = 224
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,8 +48,7 @@ def write(
         for title, key in (titles | {"Learning rate": "learning_rate"}).items()
     }
     shown = [
-        (change, thumbnails.of(class_page.pixels_of(source, change.index), _SIDE))
-        for change in changes[:MOST_CHANGES]
+        (change, thumbnails.from_example(source, change.index)) for change in changes[:MOST_CHANGES]
     ]
     values: dict[str, Any] = {"rows": rows, "metric": metric, "tested": tested, "source": source}
     values |= {"curves": charts.of_steps(groups), "shown": shown, "changes": changes}

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from slimtrain import datasets, files
-from slimtrain.report import class_page, page, thumbnails
+from slimtrain.report import page, thumbnails
 
 MOST_SHOWN = 96
-_SIDE = 224
 
 
 class Doubt(NamedTuple):
@@ -35,7 +34,7 @@ def write(
         (
             doubt,
             source.name_of(doubt.example).removeprefix(os.path.join(root, "")),
-            thumbnails.of(class_page.pixels_of(source, doubt.example), _SIDE),
+            thumbnails.from_example(source, doubt.example),
         )
         for doubt in suspects[:MOST_SHOWN]
     ]

@@ -7,6 +7,8 @@ import io
 import numpy as np
 from PIL import Image
 
+from slimtrain import datasets
+
 
 @dataclasses.dataclass(frozen=True)
 class Thumbnail:
@@ -34,5 +36,18 @@ def encode(pixels: np.ndarray) -> Thumbnail:
     return Thumbnail(uri, pixels.shape[1], pixels.shape[0])
 
 
-def of(pixels: np.ndarray | None, side: int) -> Thumbnail | None:
+def from_pixels(pixels: np.ndarray | None, side: int = 224) -> Thumbnail | None:
     return None if pixels is None else encode(shrink(pixels, side))
+
+
+def from_example(source: datasets.Source, index: int) -> Thumbnail | None:
+    return from_pixels(read_pixels(source, index))
+
+
+def read_pixels(source: datasets.Source, index: int) -> np.ndarray | None:
+    """Returns an example's image, or None if its file is gone or its reader gives no pixels."""
+    try:
+        image = np.asarray(source.reader.read_slowly(index)["image"])
+    except datasets.UnreadableError:
+        return None
+    return image if image.dtype == np.uint8 and image.shape[2:] in ((1,), (3,)) else None

@@ -75,7 +75,7 @@ def test_augmentations_and_pictures_take_little_memory(shape):
         same = [change(name, image, tf.constant(0.5)) for name in CHANGES]
         same += [gentle.shift(image, seed), gentle.crop_and_flip(image, seed, keep_size=True)]
         same += [served_images._shrunk(image, 256)]
-        pictures = thumbnails.of(pixels, 160), sheet._tile(pixels)
+        pictures = thumbnails.from_pixels(pixels, 160), sheet._tile(pixels)
     assert {tuple(one.shape) for one in same} == {shape}
     assert all(sorted((one.width, one.height)) == [1, 160] for one in pictures)
 

@@ -12,7 +12,7 @@ from slimtrain import checkpoints, errors, layers, learning, losses, optimizers
 from slimtrain.layers.stochastic import Dropout
 from slimtrain.learning import gradients
 from slimtrain.model_deploy import DeploymentConfig, devices
-from slimtrain.tools.doctor.finding import Finding
+from slimtrain.tools.doctor import Finding
 from slimtrain.variables import backing
 
 STEPS = 3

@@ -14,8 +14,7 @@ from slimtrain import console, errors, nets
 from slimtrain.errors import UserError
 from slimtrain.flags.doctor import Doctor
 from slimtrain.model_deploy import DeploymentConfig, cluster, nvidia
-from slimtrain.tools.doctor import agreement, speed, storage
-from slimtrain.tools.doctor.finding import Finding
+from slimtrain.tools.doctor import Finding, agreement, speed, storage
 
 _OF_DEVICES = ("nvidia-cudnn-cu12", "nvidia-nccl-cu12", "tensorflow-tpu", "libtpu")
 

@@ -18,7 +18,7 @@ from slimtrain.model_deploy import DeploymentConfig, InputContext
 from slimtrain.preprocessing.stages import Stages, rounded
 from slimtrain.tasks.classification.classifier import loss_fn
 from slimtrain.tasks.verbs.train import precision
-from slimtrain.tools.doctor.finding import Finding
+from slimtrain.tools.doctor import Finding
 
 _CLASSES = 1000
 # About the size of ImageNet's.

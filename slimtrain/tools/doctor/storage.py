@@ -12,7 +12,7 @@ import tensorflow as tf
 from slimtrain import checkpoints, files, locks
 from slimtrain.errors import UserError
 from slimtrain.model_deploy import DeploymentConfig
-from slimtrain.tools.doctor.finding import Finding
+from slimtrain.tools.doctor import Finding
 
 _MEBIBYTES = 16
 

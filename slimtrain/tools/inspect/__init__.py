@@ -8,7 +8,7 @@ from slimtrain.checkpoints.path_kinds import open_any
 from slimtrain.errors import UserError, counted, listing
 from slimtrain.export.exported import open_export
 from slimtrain.flags.inspection import Inspection
-from slimtrain.tools.inspect import contents, graphs, models, text
+from slimtrain.tools.inspect import contents, models, text
 
 
 def inspect(options: Inspection) -> None:
@@ -25,7 +25,7 @@ def inspect(options: Inspection) -> None:
 def report_on(checkpoint: checkpoints.Checkpoint) -> dict[str, Any]:
     """Returns all that is known, as `--json` prints it."""
     non_finite = contents.non_finite(checkpoint)
-    graph, of_graph = graphs.describe(checkpoint)
+    graph, of_graph = contents.describe_graph(checkpoint)
     found, warnings = models.models_in(checkpoint, graph)
     warnings += of_graph
     if non_finite:

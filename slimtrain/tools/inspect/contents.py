@@ -1,6 +1,7 @@
-"""What any checkpoint shows, whichever net it is of."""
+"""What a checkpoint of any net holds: its variables, and its graph's inputs and outputs."""
 
 import collections
+import contextlib
 import math
 import re
 from typing import Any
@@ -10,8 +11,13 @@ import numpy as np
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.checkpoints.checkpoint import portions
 from slimtrain.checkpoints.selection import SHADOW_SUFFIX
+from slimtrain.errors import UserError
 from slimtrain.learning.recalibration import PENDING, RAW_SUFFIX
+from slimtrain.legacy.graphs.editor import node_of
+from slimtrain.legacy.graphs.saved import SavedGraph, graph_of
+from slimtrain.legacy.graphs.walks import post_order
 
+_MOST_PORTS = 12
 _COUNTER = re.compile(r"(^|/)(global_step|beta[12]_power(_\d+)?|_CHECKPOINTABLE_OBJECT_GRAPH)$")
 # Under an outer scope, TensorFlow 1 doubled that scope in a slot's name, so only its end tells.
 _SLOT = re.compile(r"/(Adadelta|Adagrad|Adam|Ftrl|Momentum|RMSProp)(_\d+)?$")
@@ -65,3 +71,31 @@ def non_finite(checkpoint: Checkpoint) -> list[str]:
         for name, value in checkpoint.read(names).items()
         if not np.isfinite(value).all()
     ]
+
+
+def describe_graph(checkpoint: Checkpoint) -> tuple[dict[str, Any] | None, list[str]]:
+    """Returns the graph's path and its ports, or None if there is no graph, and warnings."""
+    if not (path := graph_of(checkpoint)):
+        return None, []
+    try:
+        saved = SavedGraph.open(path)
+    except UserError as error:
+        return None, [str(error)]
+    ports = saved.ports
+    inputs = ports.inputs[:_MOST_PORTS]
+    outputs = list(dict.fromkeys(y for x in inputs for y in ports.outputs(x)))[:_MOST_PORTS]
+    needed = post_order(map(node_of, outputs), ports.producers)
+    feeds = [
+        name for name in needed if ports.nodes[name].op == "Placeholder" and name not in inputs
+    ]
+    found = {"inputs": inputs, "feeds": feeds, "outputs": outputs}
+    return {"path": path} | {k: [_port(saved, n) for n in names] for k, names in found.items()}, []
+
+
+def _port(saved: SavedGraph, name: str) -> dict[str, Any]:
+    """The type and the shape are null if TensorFlow cannot load the graph up to there."""
+    with contextlib.suppress(UserError):
+        spec = saved.spec_of(name)
+        shape = None if spec.shape.rank is None else spec.shape.as_list()
+        return {"name": name, "dtype": spec.dtype.name, "shape": shape}
+    return {"name": name, "dtype": None, "shape": None}

@@ -7,13 +7,16 @@ from typing import Any
 from slimtrain import files, nets, preprocessing
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.errors import UserError, listing
+from slimtrain.flags import segmentation_model
+from slimtrain.flags.declaring import as_written
 from slimtrain.layers import BatchNorm
 from slimtrain.learning.recalibration import statistics_lag
 from slimtrain.tasks import run_file
 from slimtrain.tasks.classification import net_source, recognition, stored_graph
-from slimtrain.tasks.registry import DEFAULT as TASK
+from slimtrain.tasks.registry import DEFAULT as CLASSIFICATION
 from slimtrain.tasks.run_file import RunFile
-from slimtrain.tools.inspect import segmenters
+from slimtrain.tasks.segmentation import detection
+from slimtrain.tasks.segmentation.stored_model import TASK as SEGMENTATION
 
 Model = dict[str, Any]
 
@@ -29,8 +32,8 @@ def models_in(
         return [], []
     try:
         run = run_file.beside(checkpoint.path)
-        if segmenter := segmenters.describe(checkpoint, run):
-            return [segmenter], _lag(checkpoint, segmenters.batch_norm_decays(run))
+        if segmenter := _segmenter(checkpoint, run):
+            return [segmenter], _lag(checkpoint, _segmenter_decays(run))
         found, warnings = _identities(checkpoint, run), []
     except UserError as error:
         run, found, warnings = None, nets.identify(checkpoint.shapes), [str(error)]
@@ -54,7 +57,7 @@ def models_in(
 def _identities(checkpoint: Checkpoint, run: RunFile | None) -> list[nets.Identity]:
     if not run:
         return nets.identify(checkpoint.shapes)
-    if run.task != TASK or run.net:
+    if run.task != CLASSIFICATION or run.net:
         return []
     name = run.flags.get("model_name")
     if run.flags.get("graph") or net_source.plain(str(name)) != name:
@@ -95,7 +98,7 @@ def _classifier(
         size, grounds = flags["train_image_size"], f"as {run_file.NAME} says"
     family = flags.get("preprocessing_name") or recognition.preprocessing_name(checkpoint, identity)
     return {
-        "task": TASK,
+        "task": CLASSIFICATION,
         "model_name": identity.name,
         "model_options": dict(identity.options),
         "scope": identity.scope,
@@ -107,7 +110,7 @@ def _classifier(
         "image_size_grounds": grounds,
         "preprocessing_name": preprocessing.family(family),
         "head_scopes": list(identity.head_scopes),
-        "fine_tune_command": _fine_tune_command(checkpoint, identity, size, family),
+        "fine_tune_command": _classifier_command(checkpoint, identity, size, family),
     }
 
 
@@ -119,7 +122,7 @@ def _outer_scope(identity: nets.Identity) -> str:
     return identity.scope.rpartition("/")[0]
 
 
-def _fine_tune_command(
+def _classifier_command(
     checkpoint: Checkpoint, identity: nets.Identity, size: int, family: str
 ) -> str | None:
     """None for a net whose input no dataset of images gives."""
@@ -137,3 +140,51 @@ def _fine_tune_command(
     words = [f"--{name}={shlex.quote(value)}" for name, value in flags.items() if value]
     words += ['--dataset_dir="$DATASET_DIR"', '--train_dir="$TRAIN_DIR"']
     return " ".join(["slimtrain", "train_image_classifier", *words])
+
+
+def _segmenter(checkpoint: Checkpoint, run: RunFile | None) -> Model | None:
+    """Describes the checkpoint's segmentation model, or returns None if it holds none."""
+    if run and run.task == SEGMENTATION:
+        changed = {
+            k: run.flags[k]
+            for k, v in segmentation_model.Model().values().items()
+            if run.flags.get(k, v) != v
+        }
+        flags = {"model_variant": run.flags.get("model_variant")} | changed
+        num_classes, assumed = run.num_classes, []
+    elif not run and (found := detection.detect(checkpoint.shapes)):
+        flags = {name: as_written(value) for name, value in found.flags.items()}
+        num_classes, assumed = found.num_classes, found.guesses
+    else:
+        return None
+    variant = str(flags["model_variant"])
+    return {
+        "task": SEGMENTATION,
+        "model_name": variant,
+        "model_options": {name: value for name, value in flags.items() if name != "model_variant"},
+        "assumed": assumed,
+        "scope": nets.segmentation.variant(variant).scope,
+        "num_classes": num_classes,
+        "class_names": run.class_names if run else None,
+        "fine_tune_command": _segmenter_command(checkpoint, flags),
+    }
+
+
+def _segmenter_decays(run: RunFile | None) -> list[float]:
+    """Returns batch norm's decay in a list. Frozen statistics cannot lag, and count as 0."""
+    flags = run.flags if run else {}
+    decay = flags.get("batch_norm_decay", segmentation_model.Common.batch_norm_decay)
+    return [decay if flags.get("fine_tune_batch_norm", True) else 0.0]
+
+
+def _segmenter_command(checkpoint: Checkpoint, flags: dict[str, Any]) -> str:
+    has_logits = not flags.get("decoder_output_is_logits")
+    flags = flags | {
+        "tf_initial_checkpoint": run_file.anchored(checkpoint.path),
+        "initialize_last_layer": "false",
+        "last_layers_contain_logits_only": str(has_logits).lower(),
+        "training_number_of_steps": 1000,
+    }
+    words = [f"--{name}={shlex.quote(str(value))}" for name, value in flags.items()]
+    words += ['--dataset_dir="$DATASET_DIR"', '--train_logdir="$TRAIN_DIR"']
+    return " ".join(["slimtrain", "train_segmentation", *words])
