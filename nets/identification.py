@@ -110,7 +110,7 @@ def _candidates(spec: Backbone, shapes: Shapes, options: dict[str, Any]) -> Iter
         if stem.keys() <= stored.keys() and channels:
             own = stem if channels == spec.channels else _stem(spec, channels, options)
             # A dense layer's inputs may follow the image size, which is not known yet.
-            fits = all(len(own[n]) == 2 for n in _misfits(own, stored))
+            fits = all(len(own[n]) == 2 for n in _mismatched(own, stored))
             yield _Candidate(spec, prefix.rstrip("/"), stored, channels, options, fits)
 
 
@@ -146,7 +146,7 @@ class _Candidate:
         if self.spec.options.get("depth_multiplier") != 1 or "depth_multiplier" in self.options:
             return None
         body = self._layout(0, self.spec.image_size, self.options).shapes
-        if not body.keys() <= self.stored.keys() or not _misfits(body, self.stored):
+        if not body.keys() <= self.stored.keys() or not _mismatched(body, self.stored):
             return None
         ratio = sum(math.prod(self.stored[n][-1:]) for n in body) / sum(
             math.prod(shape[-1:]) for shape in body.values()
@@ -180,7 +180,7 @@ class _Candidate:
         else:
             wanted = wanted_at(self.spec.image_size)
         size = None
-        if _misfits(wanted, self.stored) and not (size := self._size(wanted, wanted_at)):
+        if _mismatched(wanted, self.stored) and not (size := self._size(wanted, wanted_at)):
             return None
         heads = [name for name in whole.shapes if name in marked or name not in wanted]
         others = [name for name in _without_auxiliary(self.stored) if name not in wanted]
@@ -202,19 +202,19 @@ class _Candidate:
 
     def _size(self, wanted: Shapes, wanted_at: Callable[[int], Shapes]) -> int | None:
         """A layer that takes a flattened map has inputs in proportion to the images' area."""
-        name, *others = _misfits(wanted, self.stored)
+        name, *others = _mismatched(wanted, self.stored)
         stored = self.stored.get(name, ())
         if others or len(stored) != 2 or stored[1:] != wanted[name][1:]:
             return None
         guess = round(self.spec.image_size * math.sqrt(stored[0] / wanted[name][0]))
         for offset in sorted(range(-16, 17), key=abs):
             with contextlib.suppress(UserError):  # The size is too small for the net.
-                if not _misfits(wanted_at(guess + offset), self.stored):
+                if not _mismatched(wanted_at(guess + offset), self.stored):
                     return guess + offset
         return None
 
 
-def _misfits(wanted: Shapes, stored: Shapes) -> list[str]:
+def _mismatched(wanted: Shapes, stored: Shapes) -> list[str]:
     return [name for name, shape in wanted.items() if stored.get(name) != shape]
 
 

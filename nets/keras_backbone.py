@@ -41,13 +41,13 @@ class KerasBackbone(Backbone):
 
 def adopt(body: keras.Model, s: layers.Scope) -> None:
     """Puts a model's variables under the scope, and gives the kernels its weight decay."""
-    for weight, path in steady_paths(body):
+    for weight, path in stable_paths(body):
         variables.with_name(weight, join(s.path, path))
         if s.weight_decay and weight.trainable and len(weight.shape) > 1:
             weight.regularizer = layers.l2_regularizer(s.weight_decay)
 
 
-def steady_paths(model: keras.Model) -> list[tuple[keras.Variable, str]]:
+def stable_paths(model: keras.Model) -> list[tuple[keras.Variable, str]]:
     """Returns each variable that has no name of ours, with the path it has in a fresh process.
 
     Keras numbers unnamed layers across the whole process, so their paths differ at each build.

@@ -13,11 +13,11 @@ from slimtrain.checkpoints.checkpoint import Checkpoint, InMemory
 from slimtrain.errors import UserError
 from slimtrain.layers.base import layer_name
 from slimtrain.layers.scope import join
-from slimtrain.layers.symbolic import explaining_misuse
+from slimtrain.layers.symbolic import explaining_symbolic_tensor_errors
 from slimtrain.nets.backbone import Backbone
 from slimtrain.nets.hub import repository
 from slimtrain.nets.hub.hub_backbone import HubBackbone
-from slimtrain.nets.keras_backbone import steady_paths
+from slimtrain.nets.keras_backbone import stable_paths
 from slimtrain.nets.options import check_kind, check_limit
 from slimtrain.nets.published import PUBLISHED, Published
 
@@ -111,7 +111,7 @@ def is_of_a_hub(name: str) -> bool:
 
 def describe(name: str, record: Mapping[str, Any] | None = None) -> Backbone:
     """Has a hub model's name stand for a run's `record` of it, or for what its files say now."""
-    _OF_HUBS[name] = HubBackbone.of(name, record)
+    _OF_HUBS[name] = HubBackbone.open(name, record)
     return _OF_HUBS[name]
 
 
@@ -177,10 +177,10 @@ def build(
         raise UserError(f"num_classes is {num_classes}. Give a count, or 0 for a net with no head.")
     root = layers.Scope(row.scope if scope is None else scope, weight_decay=weight_decay)
     images = keras.Input(shape, name="images")
-    with explaining_misuse():
+    with explaining_symbolic_tensor_errors():
         logits = row.apply_until(final_endpoint, root, images, num_classes or 0, **options)
     model = layers.Net(images, (logits, root.end_points), name=layer_name(root.path))
-    for weight, path in steady_paths(model) if scope is None else ():
+    for weight, path in stable_paths(model) if scope is None else ():
         weight.checkpoint_name = path
     if pretrained:
         _restore(model, row, root.path, shape, options)
@@ -196,9 +196,11 @@ def _restore(
         theirs + name.removeprefix(ours) if name.startswith(ours) else name: value
         for name, value in checkpoints.get_model_variables(model).items()
     }
-    misfits = [name for name, x in named.items() if checkpoint.shapes.get(name) != tuple(x.shape)]
-    heads = row.head_scopes(model, **options) if misfits else ()
-    fresh = tuple(head for head in heads if any(name.startswith(head) for name in misfits))
+    mismatched = [
+        name for name, x in named.items() if checkpoint.shapes.get(name) != tuple(x.shape)
+    ]
+    heads = row.head_scopes(model, **options) if mismatched else ()
+    fresh = tuple(head for head in heads if any(name.startswith(head) for name in mismatched))
     kept = {name: value for name, value in named.items() if not name.startswith(fresh)}
     checkpoints.assign_from_checkpoint(checkpoint, kept)
 

@@ -82,14 +82,14 @@ def preprocess(
         if color_jitter:
             planes["image"] = _jitter(planes["image"], color_jitter, flip_seed)
         planes = _flip(_pad_window(planes, crop_size, fills), flip_seed)
-        told = {}
+        reported_sizes = {}
     else:
         planes = _resize(planes, _within_limit(sizes[-1], sizes[0], crop_size))
-        told = {"size": _size(planes), "original_size": original_size}
+        reported_sizes = {"size": _size(planes), "original_size": original_size}
         if crop_size is not None:
             planes = _pad(planes, crop_size, fills)
     maps = {key: planes[key][..., 0] for key in _MAPS if key in planes}
-    return {**example, "image": planes["image"], **maps, **told}
+    return {**example, "image": planes["image"], **maps, **reported_sizes}
 
 
 def size_in_range(

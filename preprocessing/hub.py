@@ -10,7 +10,7 @@ from slimtrain.preprocessing import gentle, ops, resized_crop
 
 
 def preprocess_image(
-    said: Description,
+    description: Description,
     image: tf.Tensor,
     height: int,
     width: int,
@@ -24,12 +24,14 @@ def preprocess_image(
 
     Without `crop_image`, evaluation resizes the whole image and cuts off no margin.
     """
-    image = cropped(said, image, height, width, is_training, seed=seed, crop_image=crop_image)
-    return normalized(said, image, use_grayscale)
+    image = cropped(
+        description, image, height, width, is_training, seed=seed, crop_image=crop_image
+    )
+    return normalized(description, image, use_grayscale)
 
 
 def cropped(
-    said: Description,
+    description: Description,
     image: tf.Tensor,
     height: int,
     width: int,
@@ -42,18 +44,20 @@ def cropped(
         image = gentle.crop_and_flip(image, ops.split_seed(seed, 1)[0])
     size: Any = [height, width]
     if crop_image and not is_training:
-        size = [round(side / said.kept_share) for side in size]
-        if said.keeps_shape:
+        size = [round(side / description.kept_share) for side in size]
+        if description.keeps_shape:
             own = tf.cast(tf.shape(image)[:2], tf.float64)
             size = ops.as_size(own * tf.reduce_max(size / own) + 1e-6)
     size = tf.convert_to_tensor(size)
     top, left = tf.unstack(tf.cast(tf.round((size - [height, width]) / 2), tf.int32))
-    image = resized_crop.antialiased(image, size, (top, left, height, width), said.method)
+    image = resized_crop.antialiased(image, size, (top, left, height, width), description.method)
     return tf.clip_by_value(image, 0, 255)
 
 
-def normalized(said: Description, image: tf.Tensor, use_grayscale: bool = False) -> tf.Tensor:
-    mean, std = 255 * np.array([said.mean, said.std], np.float32)
+def normalized(
+    description: Description, image: tf.Tensor, use_grayscale: bool = False
+) -> tf.Tensor:
+    mean, std = 255 * np.array([description.mean, description.std], np.float32)
     if use_grayscale:
         return (ops.grayscale(image) - mean.mean()) / std.mean()
     return (image - mean) / std

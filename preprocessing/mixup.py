@@ -12,8 +12,8 @@ def draw(seed: tf.Tensor, mixup_alpha: float = 0.0, cutmix_alpha: float = 0.0) -
     """
     method_seed, share_seed, box_seed = ops.split_seed(seed, 3)
     methods = [
-        lambda alpha=alpha, is_cut=is_cut: tf.stack([_beta(alpha, share_seed), is_cut])
-        for alpha, is_cut in ((mixup_alpha, 0.0), (cutmix_alpha, 1.0))
+        lambda alpha=alpha, is_cutmix=is_cutmix: tf.stack([_beta(alpha, share_seed), is_cutmix])
+        for alpha, is_cutmix in ((mixup_alpha, 0.0), (cutmix_alpha, 1.0))
         if alpha
     ]
     centre = tf.random.stateless_uniform([2], box_seed)
@@ -28,8 +28,8 @@ def mix(images: tf.Tensor, targets: tf.Tensor, drawn: tf.Tensor) -> tuple[tf.Ten
         targets: Distributions over the classes, [batch, classes].
         drawn: What `draw` gave, once for the batch.
     """
-    share, is_cut, centre = drawn[0], drawn[1], drawn[2:]
-    kept = tf.where(is_cut > 0, _outside_box(tf.shape(images)[1:3], share, centre), share)
+    share, is_cutmix, centre = drawn[0], drawn[1], drawn[2:]
+    kept = tf.where(is_cutmix > 0, _outside_box(tf.shape(images)[1:3], share, centre), share)
     # The image's edge may clip the box, so the share is measured and is not the one drawn.
     return _with_neighbour(images, kept[..., None]), _with_neighbour(targets, tf.reduce_mean(kept))
 

@@ -40,13 +40,13 @@ def _auto_contrast(x: tf.Tensor) -> tf.Tensor:
 
 
 def _equalize(x: tf.Tensor) -> tf.Tensor:
-    def of_channel(values: tf.Tensor) -> tf.Tensor:
+    def equalize_channel(values: tf.Tensor) -> tf.Tensor:
         counts = tf.math.bincount(values, minlength=256)
         step = (tf.size(values) - counts[tf.reduce_max(values)]) // 255
         table = (tf.cumsum(counts, exclusive=True) + step // 2) // tf.maximum(step, 1)
         return tf.where(step > 0, tf.gather(table, values), values)
 
-    channels = [of_channel(values) for values in tf.unstack(tf.cast(x, tf.int32), axis=-1)]
+    channels = [equalize_channel(values) for values in tf.unstack(tf.cast(x, tf.int32), axis=-1)]
     return tf.cast(tf.stack(channels, axis=-1), tf.float32)
 
 
@@ -54,7 +54,7 @@ def _posterize(x: tf.Tensor, lost_bits: tf.Tensor) -> tf.Tensor:
     return tf.floor(x / 2**lost_bits) * 2**lost_bits
 
 
-def _away_from(plain: tf.Tensor | float, x: tf.Tensor, level: tf.Tensor) -> tf.Tensor:
+def _enhance(plain: tf.Tensor | float, x: tf.Tensor, level: tf.Tensor) -> tf.Tensor:
     return plain + (1 + 0.9 * level) * (x - plain)
 
 
@@ -98,10 +98,10 @@ CHANGES: dict[str, Callable[[tf.Tensor, tf.Tensor], tf.Tensor]] = {
     "equalize": lambda x, level: _equalize(x),
     "posterize": lambda x, level: _posterize(x, tf.round(4 * abs(level))),
     "solarize": lambda x, level: tf.where(x < 256 * (1 - abs(level)), x, 255 - x),
-    "brightness": lambda x, level: _away_from(0.0, x, level),
-    "color": lambda x, level: _away_from(_luma(x), x, level),
-    "contrast": lambda x, level: _away_from(tf.round(tf.reduce_mean(_luma(x))), x, level),
-    "sharpness": lambda x, level: _away_from(_smoothed(x), x, level),
+    "brightness": lambda x, level: _enhance(0.0, x, level),
+    "color": lambda x, level: _enhance(_luma(x), x, level),
+    "contrast": lambda x, level: _enhance(tf.round(tf.reduce_mean(_luma(x))), x, level),
+    "sharpness": lambda x, level: _enhance(_smoothed(x), x, level),
     "rotate": lambda x, level: _rotate(x, 30 * level),
     "shear_x": lambda x, level: _warp(x, ((1, 0.3 * level), (0, 1))),
     "shear_y": lambda x, level: _warp(x, ((1, 0), (0.3 * level, 1))),

@@ -30,14 +30,14 @@ class Stages(NamedTuple):
             return _STAGES.get(family)
         net: Any = nets.spec(family)
         steps = (functools.partial(f, net.description) for f in (hub.cropped, hub.normalized))
-        return _drawing_nothing(*steps)
+        return _without_random_values(*steps)
 
 
 def rounded(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(pixels + 0.5, tf.uint8)
 
 
-def _drawing_nothing(
+def _without_random_values(
     crop: Callable[..., tf.Tensor], normalize: Callable[[tf.Tensor], tf.Tensor]
 ) -> Stages:
     return Stages(
@@ -47,7 +47,7 @@ def _drawing_nothing(
 
 
 _STAGES = {
-    "densenet": _drawing_nothing(vgg.cropped, lambda x: vgg.centred(x) * vgg.DENSENET_SCALE),
+    "densenet": _without_random_values(vgg.cropped, lambda x: vgg.centred(x) * vgg.DENSENET_SCALE),
     "inception": Stages(inception.on_host, inception.on_device),
-    "vgg": _drawing_nothing(vgg.cropped, vgg.centred),
+    "vgg": _without_random_values(vgg.cropped, vgg.centred),
 }

@@ -88,7 +88,7 @@ def function_of(op: tf.Operation, name: str) -> Any:
     return control_flow_util_v2.get_func_graph(op, None, name)
 
 
-def own_gradient_of(op: tf.Operation) -> str | None:
+def custom_gradient_name(op: tf.Operation) -> str | None:
     """Returns the name of the gradient that takes the place of the op's usual one, if one does."""
     if has_attribute(op, "_gradient_op_type"):
         return op.get_attr("_gradient_op_type").decode()

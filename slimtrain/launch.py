@@ -32,15 +32,15 @@ def main(argv: Sequence[str] | None = None) -> None:
         options = flags.parse(Launch, sys.argv[1:] if argv is None else argv, "slimtrain launch")
         command = _command(options.arguments)
         cluster = loopback_cluster(options.workers, options.ps)
-        is_exposed, was_barred = options.expose_cluster_ports, threading.Event()
-        is_barred = options.arguments[0].endswith(".py") and not is_exposed
+        is_exposed, was_blocked = options.expose_cluster_ports, threading.Event()
+        is_blocked = options.arguments[0].endswith(".py") and not is_exposed
         with (
-            _barring_other_interfaces(cluster) if is_barred else contextlib.nullcontext(),
-            _tasks(command, cluster, is_exposed, was_barred) as tasks,
+            _blocking_other_interfaces(cluster) if is_blocked else contextlib.nullcontext(),
+            _tasks(command, cluster, is_exposed, was_blocked) as tasks,
         ):
             status = _wait(tasks, asynchronous=bool(options.ps))
-        if status and is_barred and was_barred.is_set():
-            raise _exposure(
+        if status and is_blocked and was_blocked.is_set():
+            raise _exposure_error(
                 "the script's own TensorFlow server would listen on every interface. Join the "
                 "cluster with slimtrain.model_deploy.DeploymentConfig, which keeps to loopback"
             )
@@ -70,7 +70,7 @@ def _command(arguments: Sequence[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def _barring_other_interfaces(cluster: dict[str, list[str]]) -> Iterator[None]:
+def _blocking_other_interfaces(cluster: dict[str, list[str]]) -> Iterator[None]:
     """While one address of a port is taken, the system lets no script have all its addresses."""
     with contextlib.ExitStack() as stack:
         for address in itertools.chain(*cluster.values()):
@@ -78,14 +78,14 @@ def _barring_other_interfaces(cluster: dict[str, list[str]]) -> Iterator[None]:
             try:
                 stack.enter_context(socket.socket()).bind((_UNUSED_LOOPBACK, port))
             except OSError as error:
-                raise _exposure(
+                raise _exposure_error(
                     f"the tasks cannot be kept to loopback here ({error.strerror}). Use clones in "
                     "one process"
                 ) from error
         yield
 
 
-def _exposure(cause_and_cure: str) -> UserError:
+def _exposure_error(cause_and_cure: str) -> UserError:
     return UserError(
         f"{cause_and_cure}. Or, behind a firewall, start with `launch --expose_cluster_ports`: "
         "whoever reaches those ports can run code as you."
@@ -94,7 +94,10 @@ def _exposure(cause_and_cure: str) -> UserError:
 
 @contextlib.contextmanager
 def _tasks(
-    command: list[str], cluster: dict[str, list[str]], is_exposed: bool, was_barred: threading.Event
+    command: list[str],
+    cluster: dict[str, list[str]],
+    is_exposed: bool,
+    was_blocked: threading.Event,
 ) -> Iterator[list[subprocess.Popen]]:
     """Yields the processes, the chief's first. Signals go to it, and it stops the job in order."""
     tasks: list[subprocess.Popen] = []
@@ -106,7 +109,7 @@ def _tasks(
             exposure = {"expose_cluster_ports": True} if is_exposed else {}
             tasks.append(_start(command, {"TF_CONFIG": json.dumps(config | exposure)}))
         for task, (job, index) in zip(tasks, names, strict=True):
-            arguments = task.stdout, f"[{job} {index}] ", was_barred
+            arguments = task.stdout, f"[{job} {index}] ", was_blocked
             readers.append(threading.Thread(target=_label, args=arguments))
             readers[-1].start()
         for number in interrupts.stopping_signals():
@@ -138,11 +141,11 @@ def _end_with_the_launcher() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
-def _label(stream: IO[bytes], label: str, was_barred: threading.Event) -> None:
+def _label(stream: IO[bytes], label: str, was_blocked: threading.Event) -> None:
     with stream:
         for line in stream:
             if _CANNOT_LISTEN in line:
-                was_barred.set()
+                was_blocked.set()
             # The tasks must be able to save after the pipe or the terminal has closed.
             with contextlib.suppress(OSError):
                 os.write(sys.stdout.fileno(), label.encode() + line.rstrip(b"\n") + b"\n")

@@ -37,7 +37,7 @@ def innermost(frames: Iterable[Any]) -> Line:
     return Line(own[-1].filename, own[-1].lineno) if own else Line()
 
 
-def of_error(error: BaseException) -> Line:
+def from_error(error: BaseException) -> Line:
     if isinstance(error, SyntaxError) and error.filename:
         return Line(error.filename, error.lineno or 0)
     return innermost(traceback.extract_tb(error.__traceback__))

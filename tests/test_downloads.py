@@ -99,7 +99,7 @@ class Remote(tfds.core.GeneratorBasedBuilder):
         yield 0, {"image": path, "label": 0}
 
 
-def of_the_hub(url, folder, patch):
+def hub_command(url, folder, patch):
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
     patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     patch.setattr(constants, "ENDPOINT", url)
@@ -111,16 +111,16 @@ def of_the_hub(url, folder, patch):
     return export_inference_graph, {"model_name": "hf://some/model", "output_file": folder / "x.pb"}
 
 
-def of_a_checkpoint(url, folder, patch):
+def checkpoint_command(url, folder, patch):
     return inspect_checkpoint, {"checkpoint_path": f"{url}/net.tar.gz"}
 
 
-def of_a_dataset(url, folder, patch):
+def dataset_command(url, folder, patch):
     flags = {"dataset_name": "mnist", "data_url": url, "dataset_dir": folder}
     return download_and_convert_data, flags
 
 
-def of_tfds(url, folder, patch):
+def tfds_command(url, folder, patch):
     expected = tfds.download.checksums.UrlInfo(tfds.core.utils.Size(LENGTH), "0" * 64, None)
     patch.setattr(Remote, "url_infos", {f"{url}/images.zip": expected})
     patch.setattr(downloader, "MAX_RETRIES", 1)
@@ -128,7 +128,9 @@ def of_tfds(url, folder, patch):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("command", [of_the_hub, of_a_checkpoint, of_a_dataset, of_tfds])
+@pytest.mark.parametrize(
+    "command", [hub_command, checkpoint_command, dataset_command, tfds_command]
+)
 def test_a_failed_download_gets_its_cause_and_a_cure(
     command, fault, url, tmp_path, monkeypatch, capfd
 ):
@@ -142,5 +144,5 @@ def test_a_cache_that_cannot_be_written_is_not_blamed_on_the_network(
     url, tmp_path, monkeypatch, capfd
 ):
     (tmp_path / "models--some--model").touch()
-    message = refusal(*of_the_hub(url, tmp_path, monkeypatch), capfd)
+    message = refusal(*hub_command(url, tmp_path, monkeypatch), capfd)
     assert str(tmp_path) in message and "free space" in message

@@ -11,7 +11,7 @@ from slimtrain.nets.hub.repository import CONFIG, PROCESSOR, Repository
 
 # `registered_name` would have KerasHub make whatever class the file names.
 _LEFT_OUT = ("id2label", "label2id", "label_names", "label_descriptions", "registered_name")
-_OF_PILLOW = {0: "nearest", 1: "lanczos3", 2: "bilinear", 3: "bicubic"}
+_PILLOW_METHODS = {0: "nearest", 1: "lanczos3", 2: "bilinear", 3: "bicubic"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +39,15 @@ class Description:
     std: list[float]
 
     @classmethod
-    def of(cls, repository: Repository) -> Self:
+    def read(cls, repository: Repository) -> Self:
         config = repository.read(CONFIG)
-        is_timms = not families.of(config, repository.name).tokens
+        is_timm = not families.find_family(config, repository.name).tokens
         try:
-            own = _of_timm(config) if is_timms else _of_transformers(repository.read(PROCESSOR))
+            own = (
+                _timm_preprocessing(config)
+                if is_timm
+                else _transformers_preprocessing(repository.read(PROCESSOR))
+            )
         except (KeyError, TypeError) as error:
             raise UserError(
                 f"{repository.name} does not say how to prepare its images ({error}). Take another."
@@ -60,7 +64,7 @@ def class_names(config: Mapping[str, Any]) -> list[str] | None:
     return [str(name) for name in named] if named else None
 
 
-def _of_timm(config: Mapping[str, Any]) -> tuple[Any, ...]:
+def _timm_preprocessing(config: Mapping[str, Any]) -> tuple[Any, ...]:
     stated = config["pretrained_cfg"]
     size = stated["input_size"][-1]
     share = size / math.floor(size / stated.get("crop_pct", 0.875))
@@ -69,16 +73,16 @@ def _of_timm(config: Mapping[str, Any]) -> tuple[Any, ...]:
     return size, share, True, stated["interpolation"], stated["mean"], stated["std"]
 
 
-def _of_transformers(stated: Mapping[str, Any]) -> tuple[Any, ...]:
+def _transformers_preprocessing(stated: Mapping[str, Any]) -> tuple[Any, ...]:
     def side(size: Any) -> int:
         return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
 
     resized = side(stated["size"])
-    is_cut = stated.get("do_center_crop", "crop_size" in stated)
-    size = side(stated["crop_size"]) if is_cut else resized
+    is_cropped = stated.get("do_center_crop", "crop_size" in stated)
+    size = side(stated["crop_size"]) if is_cropped else resized
     keeps_shape = isinstance(stated["size"], dict) and "shortest_edge" in stated["size"]
     mean, std = [0.0] * 3, [1.0] * 3
     if stated.get("do_normalize", True):
         mean, std = stated["image_mean"], stated["image_std"]
-    method = _OF_PILLOW[stated.get("resample", 3 if is_cut else 2)]
+    method = _PILLOW_METHODS[stated.get("resample", 3 if is_cropped else 2)]
     return size, size / resized, keeps_shape, method, mean, std

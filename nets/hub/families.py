@@ -51,7 +51,7 @@ FAMILIES = {
 }
 
 
-def of(config: Config, name: str) -> Family:
+def find_family(config: Config, name: str) -> Family:
     """Returns the family of a model, or refuses one that would not be converted as it is."""
     kind = str(config.get("model_type") or config.get("architecture"))
     fitting = (

@@ -38,10 +38,10 @@ class HubBackbone(Backbone):
     __hash__ = object.__hash__
 
     @classmethod
-    def of(cls, name: str, record: Mapping[str, Any] | None = None) -> Self:
+    def open(cls, name: str, record: Mapping[str, Any] | None = None) -> Self:
         """Returns the net that a run has recorded, or else reads the model's files."""
         try:
-            said = Description(**record) if record else Description.of(Repository(name))
+            said = Description(**record) if record else Description.read(Repository(name))
         except TypeError as error:
             raise UserError(f"the record of {name} is damaged. Restore its run.yaml.") from error
         size = said.image_size
@@ -61,7 +61,7 @@ class HubBackbone(Backbone):
         keras_backbone.adopt(body, s)
         x = body({"images": images} if isinstance(body.input, dict) else images)
         if family.tokens:
-            x = self._of_tokens(s, x, family.tokens(config), images.shape[1:3])
+            x = self._pool_tokens(s, x, family.tokens(config), images.shape[1:3])
         else:
             x = layers.spatial_mean(s.end_point(x, "body"), keepdims=False)
         if family.neck:
@@ -90,9 +90,9 @@ class HubBackbone(Backbone):
 
     @property
     def _family(self) -> families.Family:
-        return families.of(self.description.config, self.name)
+        return families.find_family(self.description.config, self.name)
 
-    def _of_tokens(
+    def _pool_tokens(
         self, s: layers.Scope, tokens: layers.Tensor, first: int, sides: Sequence[int]
     ) -> layers.Tensor:
         """Returns what the model's head takes: the class token, and for some more beside it."""
@@ -142,11 +142,11 @@ class HubBackbone(Backbone):
         return tensors
 
     def _head_tensors(self, path: str) -> dict[str, np.ndarray]:
-        timms = self.description.config.get("pretrained_cfg", {}).get("classifier")
+        timm_head = self.description.config.get("pretrained_cfg", {}).get("classifier")
         tensors = {}
         with extra("safetensors").safe_open(path, framework="np") as file:
             stored = set(file.keys())
-            heads = [(timms,)] if timms else _HEADS
+            heads = [(timm_head,)] if timm_head else _HEADS
             found = {"logits": next((x for x in heads if f"{x[0]}.bias" in stored), ())}
             found |= {"neck": (self._family.neck,)} if self._family.neck else {}
             for scope, keys in ((scope, keys) for scope, keys in found.items() if keys):

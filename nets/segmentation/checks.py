@@ -47,7 +47,7 @@ def check(name: str, num_classes: int, options: ModelOptions) -> None:
             "atrous_rates, or set aspp_with_concat_projection=True."
         )
     # DeepLab's own documents combine such flags, so they are not refused.
-    for names, reason in _idle(name, options):
+    for names, reason in _ineffective_options(name, options):
         for option in (option for option in options.changed() if option in names):
             log.warning("%s has no effect %s.", option, reason)
 
@@ -64,7 +64,7 @@ def _check_variant(name: str, options: ModelOptions) -> None:
         check_choice("decoder_output_stride", stride, row.decoder_end_points)
 
 
-def _idle(name: str, options: ModelOptions) -> Iterator[tuple[tuple[str, ...], str]]:
+def _ineffective_options(name: str, options: ModelOptions) -> Iterator[tuple[tuple[str, ...], str]]:
     if not variant(name).backbone:
         yield ("output_stride",), f"on {name}"
     if options.dense_prediction_cell_json:

@@ -17,7 +17,7 @@ from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.table import Variant, variant
 
 MERGED = "merged_logits"
-_OF_ONE_SCALE = re.compile(r"logits_\d+\.\d\d")
+_SINGLE_SCALE_LOGITS = re.compile(r"logits_\d+\.\d\d")
 _HEAD_SCOPES = ("image_pooling", "aspp", "concat_projection", "decoder", "meta_architecture")
 
 
@@ -101,7 +101,9 @@ def logits_by_scale(logits: Tensor, end_points: Mapping[str, Tensor]) -> dict[st
 
     They are `merged_logits` and, under an `image_pyramid`, those of each scale: `logits_0.50`.
     """
-    return {k: x for k, x in end_points.items() if _OF_ONE_SCALE.fullmatch(k)} | {MERGED: logits}
+    return {k: x for k, x in end_points.items() if _SINGLE_SCALE_LOGITS.fullmatch(k)} | {
+        MERGED: logits
+    }
 
 
 def last_layer_scopes(logits_only: bool, model_variant: str | None = None) -> list[str]:

@@ -18,7 +18,7 @@ from slimtrain.errors import DamagedFileError, UserError, unknown
 
 _VALUES_AT_ONCE = 1 << 24
 # These say nothing about the file.
-_PASSING = (
+_TRANSIENT_ERRORS = (
     tf.errors.AbortedError,
     tf.errors.DeadlineExceededError,
     tf.errors.ResourceExhaustedError,
@@ -165,7 +165,7 @@ class SaverCheckpoint(Checkpoint):
                 raise UserError(f"cannot read {self.path}. Check its permissions.") from error
             reason = str(getattr(error, "message", error)).split("}} ")[-1].split(" [Op:")[0]
             reason = reason.strip().partition("\n")[0]
-            if isinstance(error, _PASSING):
+            if isinstance(error, _TRANSIENT_ERRORS):
                 raise UserError(f"cannot read {self.path}: {reason}. Try again.") from error
             raise damaged(self.path, reason) from error
 

@@ -36,7 +36,7 @@ def open_any(path: files.Path) -> Checkpoint:
         raise UserError(f"the checkpoint path is {path!r}. Name a checkpoint or its folder.")
     path = files.normalize(path)
     if path.startswith("hf://"):
-        raise _of_a_hub(path)
+        raise _safetensors_error(path)
     if downloads.is_url(path):
         return _open_url(path)
     with files.reporting(f"read {path}", "Check the path."):
@@ -50,7 +50,7 @@ def open_any(path: files.Path) -> Checkpoint:
             return SaverCheckpoint(prefix)
         if tf.io.gfile.isdir(path):
             return _open_folder(path)
-        raise _absent(path)
+        raise _not_found_error(path)
 
 
 def open_to_resume(directory: str) -> Checkpoint | None:
@@ -93,11 +93,11 @@ def _open_file(path: str) -> Checkpoint:
     if stated := state_file.read(path):
         directory, name = os.path.split(path)
         prefix = run_folder.latest_checkpoint(directory, name)
-        return open_any(prefix or _stated_elsewhere(path, stated))
+        return open_any(prefix or _follow_state_file(path, stated))
     if graph := frozen.read_graph(path):
         return frozen.FrozenGraph(path, graph)
     if path.endswith(".safetensors"):
-        raise _of_a_hub(os.path.dirname(path) or ".")
+        raise _safetensors_error(os.path.dirname(path) or ".")
     foreign.refuse_if_known(path)
     if files.peek(path, 0, 23) == b"version https://git-lfs":
         raise DamagedFileError(
@@ -109,7 +109,7 @@ def _open_file(path: str) -> Checkpoint:
     )
 
 
-def _stated_elsewhere(path: str, stated: state_file.State) -> str:
+def _follow_state_file(path: str, stated: state_file.State) -> str:
     """Follows a state file that has no checkpoint beside it."""
     directory = os.path.dirname(path) if files.is_local(stated.latest) else ""
     if prefix := file_layout.resolve(os.path.join(directory, stated.latest)):
@@ -129,7 +129,7 @@ def _open_folder(directory: str) -> Checkpoint:
     names = [name for name in file_layout.names_in(directory) if not name.startswith(".")]
     paths = [os.path.join(directory, name) for name in names]
     if any(name.endswith(".safetensors") for name in names):
-        raise _of_a_hub(directory)
+        raise _safetensors_error(directory)
     if parts := [p for p in paths if file_layout.is_file(p) and ".ckpt" in os.path.basename(p)]:
         return open_any(parts[-1])  # Says what is wrong with it.
     below = [p for p in paths if tf.io.gfile.isdir(p) and run_folder.checkpoints_in(p)]
@@ -161,14 +161,14 @@ def _graphs_in(directory: str) -> list[str]:
     return [os.path.join(directory, name) for name in names if name != "saved_model.pb"]
 
 
-def _of_a_hub(name: str) -> UserError:
+def _safetensors_error(name: str) -> UserError:
     return UserError(
         f"{name} holds safetensors, which need their model's config.json. In place of the "
         f"checkpoint, give --model_name={shlex.quote(name)} --pretrained"
     )
 
 
-def _absent(path: str) -> UserError:
+def _not_found_error(path: str) -> UserError:
     prefix = file_layout.stem(path)
     if file_layout.shards(prefix, ".data"):
         return UserError(

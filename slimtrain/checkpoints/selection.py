@@ -46,14 +46,16 @@ def get_model_variables(
     model: Variables, scope: str | None = None, suffix: str | None = None
 ) -> Named:
     """Returns what `get_variables` does, less optimizer slots, moving averages and the step."""
-    return get_variables(_of_model(model), scope, suffix)
+    return get_variables(_model_variables(model), scope, suffix)
 
 
 def get_trainable_variables(
     model: Variables, scope: str | None = None, suffix: str | None = None
 ) -> Named:
     """Returns what `get_model_variables` does, less moving statistics and frozen variables."""
-    return get_variables({n: v for n, v in _of_model(model).items() if v.trainable}, scope, suffix)
+    return get_variables(
+        {n: v for n, v in _model_variables(model).items() if v.trainable}, scope, suffix
+    )
 
 
 def get_variables_by_name(model: Variables, given_name: str, scope: str | None = None) -> Named:
@@ -142,7 +144,9 @@ def averaged(variables: Variables) -> Named:
 
     Pass it to `assign_from_checkpoint` to load the moving averages in place of the plain weights.
     """
-    return {name + SHADOW_SUFFIX: variable for name, variable in _of_model(variables).items()}
+    return {
+        name + SHADOW_SUFFIX: variable for name, variable in _model_variables(variables).items()
+    }
 
 
 def scopes_of(name: str) -> list[str]:
@@ -210,7 +214,7 @@ def _without(variables: Named, excluded: Named) -> Named:
     return {name: variable for name, variable in variables.items() if name not in excluded}
 
 
-def _of_model(model: Variables) -> Named:
+def _model_variables(model: Variables) -> Named:
     if isinstance(model, keras.Layer):
         return by_name(model)
     if hasattr(model, "model"):

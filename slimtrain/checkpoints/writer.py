@@ -118,7 +118,7 @@ class CheckpointWriter:
         locks.check_held(self.directory)
         with files.writing(self._path(name)):
             self._recover()
-            self._spare(name)
+            self._back_up_foreign(name)
             draft = f"{file_layout.UNFINISHED}{uuid.uuid4().hex[:8]}-{name}"
             try:
                 _save(self._path(draft), snapshot)
@@ -132,9 +132,9 @@ class CheckpointWriter:
                     self._publish(draft, name, _rename)
             finally:
                 locks.check_held(self.directory)
-                self._sweep()
+                self._remove_drafts()
 
-    def _spare(self, name: str) -> None:
+    def _back_up_foreign(self, name: str) -> None:
         """Keeps the files of another's checkpoint that has the name which a save is to take."""
         known, paths = self._known(), file_layout.files_of(self._path(name))
         if paths and name not in known.recent and name not in known.kept:
@@ -215,7 +215,7 @@ class CheckpointWriter:
         _sync(self.directory)
         self._written = content, copy.deepcopy(known)
 
-    def _stand_in(self) -> str | None:
+    def _interim_draft(self) -> str | None:
         """Returns the draft that the state file names, if a replacement was broken off."""
         draft = state_file.file_name(self._read_state().latest)
         if draft.startswith(file_layout.UNFINISHED) and file_layout.resolve(self._path(draft)):
@@ -227,17 +227,17 @@ class CheckpointWriter:
 
         Not done in the constructor: the caller may be about to resume from the stand-in.
         """
-        if draft := self._stand_in():
-            self._publish(draft, _name_of(draft), _duplicate)
-        self._sweep()
+        if draft := self._interim_draft():
+            self._publish(draft, _published_name(draft), _duplicate)
+        self._remove_drafts()
 
-    def _sweep(self) -> None:
+    def _remove_drafts(self) -> None:
         """Removes drafts, but for a stand-in, and settles those that were half published."""
-        names, stand_in = set(file_layout.names_in(self.directory)), self._stand_in()
+        names, interim = set(file_layout.names_in(self.directory)), self._interim_draft()
         prefixes = (file_layout.UNFINISHED, f"{state_file.FILENAME}.tmp-")
-        drafts = [n for n in names if n.startswith(prefixes) and file_layout.stem(n) != stand_in]
+        drafts = [n for n in names if n.startswith(prefixes) and file_layout.stem(n) != interim]
         for draft in (file_layout.stem(n) for n in drafts if n.endswith(_INDEX)):
-            name, known = _name_of(draft), self._known()
+            name, known = _published_name(draft), self._known()
             if draft + _DATA not in names and name not in known.recent:
                 if name + _INDEX in names:
                     known.recent[name] = time.time()
@@ -249,7 +249,7 @@ class CheckpointWriter:
             _discard(self._path(name))
 
 
-def _name_of(draft: str) -> str:
+def _published_name(draft: str) -> str:
     return draft.removeprefix(file_layout.UNFINISHED).partition("-")[2]
 
 
@@ -283,10 +283,10 @@ def _duplicate(source: str, target: str) -> None:
         with contextlib.suppress(OSError):  # Not every file system has hard links.
             os.link(source, target)
             return
-    twin = f"{source}.copy"
-    tf.io.gfile.copy(source, twin, overwrite=True)
-    _sync(twin)
-    _rename(twin, target)
+    temporary = f"{source}.copy"
+    tf.io.gfile.copy(source, temporary, overwrite=True)
+    _sync(temporary)
+    _rename(temporary, target)
 
 
 def _remove(prefix: str) -> None:

@@ -5,27 +5,33 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from slimtrain.layers.base import ScopedLayer, is_plain, layer_name, serializable, without_variables
+from slimtrain.layers.base import (
+    ScopedLayer,
+    forbid_variables,
+    is_builtin_activation,
+    layer_name,
+    serializable,
+)
 from slimtrain.layers.initializers import constant
 from slimtrain.layers.kernels import Shape
 from slimtrain.layers.scope import Activation, Scope, Tensor
-from slimtrain.layers.symbolic import is_misuse
+from slimtrain.layers.symbolic import is_symbolic_tensor_error
 
 
-def applied(activation: Activation, x: Tensor) -> Tensor:
+def apply_activation(activation: Activation, x: Tensor) -> Tensor:
     """Returns the symbolic `x` after an activation, whose variables join the net."""
     if activation is None:
         return x
-    if is_plain(activation):
+    if is_builtin_activation(activation):
         return keras.layers.Activation(activation)(x)
     assert callable(activation)
     try:
         return activation(x)
     except (TypeError, ValueError) as error:
-        if not is_misuse(error):
+        if not is_symbolic_tensor_error(error):
             raise
     # It is written in TensorFlow's ops, which take only the tensors of a running net.
-    return keras.layers.Activation(without_variables(activation))(x)
+    return keras.layers.Activation(forbid_variables(activation))(x)
 
 
 @serializable

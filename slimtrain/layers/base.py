@@ -29,7 +29,7 @@ def fresh(initializer: Initializer) -> keras.Initializer:
     return keras.initializers.get(keras.initializers.serialize(keras.initializers.get(initializer)))
 
 
-def is_plain(activation: Activation) -> bool:
+def is_builtin_activation(activation: Activation) -> bool:
     """Whether it is known to be arithmetic alone, which the layer before it can do as it runs."""
     if not callable(activation):
         return True
@@ -39,7 +39,7 @@ def is_plain(activation: Activation) -> bool:
     return is_registered or activation.__module__.startswith(("keras.", "tensorflow."))
 
 
-def without_variables(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def forbid_variables(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     """Wraps an activation that runs within a layer, where new variables would belong to no one."""
 
     def refuse(*_: Any, **__: Any) -> None:
@@ -74,8 +74,8 @@ class ScopedLayer(keras.Layer):
         super().__init__(**{"name": layer_name(scope), **kwargs})
         self.scope = scope
         self.activation = keras.activations.get(activation)
-        if not (is_plain(activation) or isinstance(activation, keras.Layer)):
-            self.activation = without_variables(self.activation)
+        if not (is_builtin_activation(activation) or isinstance(activation, keras.Layer)):
+            self.activation = forbid_variables(self.activation)
 
     def add_named_weight(
         self,
@@ -150,8 +150,8 @@ class SteppedLayer(ScopedLayer):
         if internals.is_traced_for_xla():
             return seed_for(self.scope, seed, step, draws), number
         # All 64 bits of each word count here. Stored runs resume exactly only under this formula.
-        of_step = tf.stack([seed * 2**32 + zlib.crc32(self.scope.encode()), step])
-        return tf.random.fold_in(of_step, replica * 2**32 + draws), number
+        step_seed = tf.stack([seed * 2**32 + zlib.crc32(self.scope.encode()), step])
+        return tf.random.fold_in(step_seed, replica * 2**32 + draws), number
 
 
 def find_layers(model: Any, kind: type) -> list[Any]:

@@ -94,7 +94,7 @@ def batch_norms(model: Any) -> list[AnyNorm]:
     return [*find_layers(model, Norm), *(KerasNorm(layer) for layer in stock if layer.built)]
 
 
-def normalize_together(
+def normalize_across_replicas(
     x: Tensor, beta: Tensor, gamma: Tensor, epsilon: float, unbiased: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns `x` normalised over all replicas' batches, and their mean and variance.

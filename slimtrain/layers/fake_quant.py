@@ -25,7 +25,9 @@ class _Rounding(SteppedLayer):
         super().__init__(scope, **kwargs)
         self.delay = delay
 
-    def _once_begun(self, rounding: Callable[[Tensor], Tensor], x: Tensor, training: Any) -> Tensor:
+    def _round_after_delay(
+        self, rounding: Callable[[Tensor], Tensor], x: Tensor, training: Any
+    ) -> Tensor:
         def rounded() -> Tensor:
             return tf.cast(rounding(tf.cast(x, tf.float32)), x.dtype)
 
@@ -73,7 +75,7 @@ class RoundedActivations(_Rounding):
             low, high = tf.unstack(decay * tf.stack([low, high]) + (1 - decay) * _range_of(x))
             self.min.assign(low)
             self.max.assign(high)
-        return self._once_begun(
+        return self._round_after_delay(
             lambda x: tf.quantization.fake_quant_with_min_max_vars(x, low, high), x, training
         )
 
@@ -112,7 +114,9 @@ class RoundedKernel(_Rounding):
             self.layer.build(input_shape)
 
     def call(self, x: Tensor, training: bool | None = False) -> Tensor:
-        kernel = self._once_begun(self._round, tf.convert_to_tensor(self.layer.kernel), training)
+        kernel = self._round_after_delay(
+            self._round, tf.convert_to_tensor(self.layer.kernel), training
+        )
         return self.layer.apply(x, kernel)
 
     def _round(self, kernel: Tensor) -> Tensor:

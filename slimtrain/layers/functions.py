@@ -10,7 +10,7 @@ import keras
 
 from slimtrain.errors import UserError
 from slimtrain.layers import activations, kernels
-from slimtrain.layers.base import is_plain, layer_name, serializable
+from slimtrain.layers.base import is_builtin_activation, layer_name, serializable
 from slimtrain.layers.pools import Pool
 from slimtrain.layers.scope import Scope, Tensor
 from slimtrain.layers.stochastic import Dropout
@@ -130,14 +130,14 @@ def normalize(s: Scope, x: Tensor, **defaults: Any) -> Tensor:
     s = s.using(**defaults)
     if s.normalizer is None:
         raise UserError(f"{s.path} has no normalizer. Pass one, such as normalizer=BatchNorm().")
-    if not is_plain(s.activation):
+    if not is_builtin_activation(s.activation):
         return activate(s, normalize(s, x, activation=None))
     return s.normalizer(s, x)
 
 
 def activate(s: Scope, x: Tensor, **defaults: Any) -> Tensor:
     """Returns `x` after the scope's activation, or as it is if the scope has none."""
-    return activations.applied(s.using(**defaults).activation, x)
+    return activations.apply_activation(s.using(**defaults).activation, x)
 
 
 def dropout(s: Scope, x: Tensor, keep_prob: float = 0.5) -> Tensor:
@@ -202,7 +202,7 @@ def _per_axis(size: Size, x: Tensor) -> tuple[int, ...]:
 
 
 def _apply(s: Scope, x: Tensor, kind: type, *args: Any, **kwargs: Any) -> Tensor:
-    if not is_plain(s.activation):
+    if not is_builtin_activation(s.activation):
         return activate(s, _apply(s.using(activation=None), x, kind, *args, **kwargs))
     x = kind(
         s.path,

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from slimtrain.errors import UserError
 from slimtrain.layers.base import serializable
-from slimtrain.layers.batch_norms import Norm, normalize_together, values_per_channel
+from slimtrain.layers.batch_norms import Norm, normalize_across_replicas, values_per_channel
 from slimtrain.layers.kernels import Shape
 from slimtrain.layers.scope import Scope, Tensor
 
@@ -74,14 +74,14 @@ class BatchNormalization(Norm):
         if not (training and self.moves_statistics):
             return self.activation(self._normalize(x, training=False)[0])
         if self.spans_replicas:
-            y, mean, variance = normalize_together(
+            y, mean, variance = normalize_across_replicas(
                 x, self.beta, self.gamma, self._epsilon, self.fused
             )
         else:
             y, mean, variance = self._normalize(x, training=True)
-        for moving, of_batch in zip(self.statistics, (mean, variance), strict=True):
+        for moving, batch_value in zip(self.statistics, (mean, variance), strict=True):
             stored = tf.convert_to_tensor(moving)
-            moving.assign(stored - (stored - of_batch) * (1 - self.decay))
+            moving.assign(stored - (stored - batch_value) * (1 - self.decay))
         return self.activation(y)
 
     def _normalize(self, x: Tensor, training: bool) -> tuple[Tensor, Tensor, Tensor]:

@@ -19,20 +19,20 @@ _CURES = {
 }
 
 
-def is_misuse(error: Exception) -> bool:
+def is_symbolic_tensor_error(error: Exception) -> bool:
     """Whether the error says that TensorFlow was given a symbolic tensor."""
     return "KerasTensor" in str(error) and not isinstance(error, UserError)
 
 
 @contextlib.contextmanager
-def explaining_misuse() -> Iterator[None]:
+def explaining_symbolic_tensor_errors() -> Iterator[None]:
     """Gives that error the user's line, and what to write there."""
     try:
         yield
     except (TypeError, ValueError) as error:
-        if not is_misuse(error):
+        if not is_symbolic_tensor_error(error):
             raise
-        line = user_lines.of_error(error)
+        line = user_lines.from_error(error)
         cure = next(cure for pattern, cure in _CURES.items() if re.search(pattern, line.text))
         raise UserError(
             f"{line}TensorFlow's ops cannot take the tensors of a net that is being built. {cure} "

@@ -77,7 +77,7 @@ class CodeBackbone(nets.Backbone):
                 raise errors.unknown("final_endpoint", final_endpoint, end_points)
             if final_endpoint or num_classes:
                 return end_points[final_endpoint] if final_endpoint else logits
-            if (features := last_layer.features_behind(logits, mode.computation)) is None:
+            if (features := last_layer.last_layer_input(logits, mode.computation)) is None:
                 raise UserError(f"{self.name} has no one last layer. Name an end point.")
             return features
 
@@ -87,13 +87,13 @@ class CodeBackbone(nets.Backbone):
 
         is_whole = num_classes and not final_endpoint
         modes = (whole.training, whole.inference) if is_whole else ()
-        heads = [last_layer.plain_weights(main(mode), mode.computation) for mode in modes]
+        heads = [last_layer.kernel_and_bias_names(main(mode), mode.computation) for mode in modes]
         head = heads[-1] if heads and all(heads) else []
 
         def chosen(mode: Mode) -> list[tf.Tensor]:
             # NASNet has its auxiliary head in training alone, and nothing reads it otherwise.
             end_points = {AUXILIARY: main(mode)} | self._parts(mode)[1]
-            features = [last_layer.features_behind(main(mode), mode.computation)] if head else []
+            features = [last_layer.last_layer_input(main(mode), mode.computation)] if head else []
             return [main(mode), *(end_points[name] for name in names), *features]
 
         graph = GraphLayer(whole.giving(chosen), s.path)
@@ -133,7 +133,7 @@ class CodeBackbone(nets.Backbone):
 
     def _marked(self, shape: tuple[int, ...], options: Mapping[str, Any]) -> Trace:
         own = {name: value for name, value in options.items() if name != "use_aux_head"}
-        return Trace.of(self.configured(_MARKER, 0.0, own), tf.TensorSpec([2, *shape]), True)
+        return Trace.record(self.configured(_MARKER, 0.0, own), tf.TensorSpec([2, *shape]), True)
 
     def _parts(self, mode: Mode, num_classes: int = 0) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """Returns the logits, and the end points that are tensors."""
@@ -201,7 +201,7 @@ def of_function(
             with contextlib.ExitStack() as stack:
                 if arg_scope:
                     defaults = arg_scope(**declared_by(arg_scope, offered))
-                    stack.enter_context(importer.of_slim("").arg_scope(defaults))
+                    stack.enter_context(importer.import_slim("").arg_scope(defaults))
                 arguments = declared_by(function, offered) | {"is_training": is_training, **options}
                 return function(images, num_classes=num_classes, **arguments)
 

@@ -83,7 +83,7 @@ def compare(
             f"the models share no end point. The original gives {', '.join(expected)}, and the "
             f"port {', '.join(found)}. Have them return the same."
         )
-    others = [*_of_variables(theirs, ours), *_of_decays(original, port)]
+    others = [*_variable_differences(theirs, ours), *_decay_differences(original, port)]
     if not math.isclose(*penalties, rel_tol=tolerance):
         others.append(
             "the regularisers add {:g} in the original, and {:g} in the port".format(*penalties)
@@ -112,7 +112,7 @@ def _gap(expected: np.ndarray, found: np.ndarray) -> float:
     return float(np.abs(found - expected).max(initial=0) / np.abs(expected).max(initial=1e-30))
 
 
-def _of_variables(theirs: Named, ours: Named) -> Iterator[str]:
+def _variable_differences(theirs: Named, ours: Named) -> Iterator[str]:
     for name, variable in theirs.items():
         if name not in ours:
             yield f"the port lacks {name}"
@@ -123,7 +123,7 @@ def _of_variables(theirs: Named, ours: Named) -> Iterator[str]:
     yield from (f"the original lacks {name}" for name in ours if name not in theirs)
 
 
-def _of_decays(original: keras.Model, port: keras.Model) -> Iterator[str]:
+def _decay_differences(original: keras.Model, port: keras.Model) -> Iterator[str]:
     theirs, ours = (
         {variables.name_of(norm.statistics[0]): norm.decay for norm in batch_norms(model)}
         for model in (original, port)

@@ -56,7 +56,7 @@ def open_split(fork: Fork, name: str, request: datasets.Request) -> datasets.Sou
         def decoded(record: tf.Tensor, _: bool) -> tf.Tensor:
             return fork.dataset(name, split, directory).decoder.decode(record, [item])[0]
 
-        return Trace.of(decoded, _RECORD, False)
+        return Trace.record(decoded, _RECORD, False)
 
     images, labels = decoder_of("image"), decoder_of("label")
     (image,), (label,) = (trace.mode.computation.outputs for trace in (images, labels))

@@ -111,7 +111,7 @@ class Fork:
                 is_coloured = use_grayscale and image.shape[-1] == 3
                 return tf.image.rgb_to_grayscale(image) if is_coloured else image
 
-            return Trace.of(prepared, spec, is_training)
+            return Trace.record(prepared, spec, is_training)
 
         def preprocess(image: tf.Tensor, height: int, width: int, *, seed: tf.Tensor) -> tf.Tensor:
             image = tf.convert_to_tensor(image)

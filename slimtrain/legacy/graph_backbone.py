@@ -18,7 +18,6 @@ from slimtrain.legacy.graphs.ports import LAYERS
 from slimtrain.legacy.graphs.saved import SavedGraph
 
 NAME, HEAD = "graph", "new_head"
-# What may stand between the last layer and logits that no softmax marks as such.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,9 +41,9 @@ class GraphBackbone(nets.Backbone):
     @classmethod
     def of(cls, saved: SavedGraph, input: str | None = None, output: str | None = None) -> Self:
         """Returns the net between two tensors. One that is left out is found, or asked for."""
-        source = input or _the_input(saved)
+        source = input or _find_input(saved)
         shape = saved.spec_of(source).shape
-        if not _is_of_images(shape):
+        if not _is_image_batch(shape):
             raise UserError(
                 f"the input {source} of {saved.path} has the shape {shape}. Name a batch of "
                 "images, with their channels last, in --input_node. Or use legacy.from_graph."
@@ -53,7 +52,7 @@ class GraphBackbone(nets.Backbone):
         return cls(
             saved=saved,
             input=source,
-            output=output or _the_output(saved, source),
+            output=output or _find_output(saved, source),
             declared=(height, width),
             image_size=height or 0,
             channels=channels or 3,
@@ -83,7 +82,7 @@ class GraphBackbone(nets.Backbone):
         later = computation.after(computation.ops(*LAYERS))
         scaling = [
             op
-            for op in computation.of_input - later
+            for op in computation.input_dependent_ops - later
             if op.type in ("Add", "AddV2", "Mul", "RealDiv", "Sub")
         ]
         values = (
@@ -152,15 +151,17 @@ class GraphBackbone(nets.Backbone):
         return dataclasses.replace(net, initial_values=fresh, uses_stored_statistics=True)
 
 
-def _is_of_images(shape: tf.TensorShape) -> bool:
+def _is_image_batch(shape: tf.TensorShape) -> bool:
     return any(shape.is_compatible_with([None, None, None, channels]) for channels in (1, 3))
 
 
-def _the_input(saved: SavedGraph) -> str:
+def _find_input(saved: SavedGraph) -> str:
     """A graph that decodes a file by itself is entered where its first layer reads."""
     for names in (saved.ports.inputs, saved.ports.first_reads):
         specs = {name: saved.spec_of(name) for name in names}
-        found = [name for name, x in specs.items() if _is_of_images(x.shape) and x.dtype.is_numeric]
+        found = [
+            name for name, x in specs.items() if _is_image_batch(x.shape) and x.dtype.is_numeric
+        ]
         if len(found) == 1:
             return found[0]
         if found:
@@ -169,7 +170,7 @@ def _the_input(saved: SavedGraph) -> str:
     raise UserError(f"name the images of {saved.path} in --input_node.{likely}")
 
 
-def _the_output(saved: SavedGraph, source: str) -> str:
+def _find_output(saved: SavedGraph, source: str) -> str:
     found = saved.ports.outputs(source)
     if len(main := [name for name in found if "aux" not in name.lower()] or found) != 1:
         raise UserError(f"name the output of {saved.path} in --output_node.{saved.listed(found)}")
@@ -183,7 +184,7 @@ def _logits(mode: Mode) -> tf.Tensor | None:
         last = last_layer.before_reshapes(output := last.op.inputs[0])
     if last.op.type in ("Softmax", "LogSoftmax"):
         return last.op.inputs[0]
-    ops = last_layer.way_back(output, mode.computation)
+    ops = last_layer.path_to_last_layer(output, mode.computation)
     return output if ops and all(op.type in last_layer.LINEAR for op in ops[:-1]) else None
 
 
@@ -191,7 +192,7 @@ def _features(mode: Mode) -> tf.Tensor:
     (output,) = mode.computation.outputs
     last = last_layer.before_reshapes(output)
     scores = last.op.inputs[0] if last.op.type == "Sigmoid" else _logits(mode)
-    found = None if scores is None else last_layer.features_behind(scores, mode.computation)
+    found = None if scores is None else last_layer.last_layer_input(scores, mode.computation)
     return output if found is None else found
 
 

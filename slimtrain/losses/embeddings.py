@@ -31,7 +31,7 @@ def triplet_semihard_loss(
     to the nearest of another class beyond it, or if none is beyond it, to the farthest. A batch
     with no such triplet gives 0, where slim gave NaN.
     """
-    squares, (is_positive, is_negative) = _squared_distances(embeddings), _kinds_of_pair(labels)
+    squares, (is_positive, is_negative) = _squared_distances(embeddings), _pair_masks(labels)
     # The axes are the anchor, the positive and the negative.
     others = squares[:, None, :]
     is_beyond = is_negative[:, None, :] & (others > squares[:, :, None])
@@ -48,11 +48,11 @@ def lifted_struct_loss(labels: tf.Tensor, embeddings: tf.Tensor, margin: float =
     the examples of other classes. A batch with no such pair gives 0, where slim gave NaN.
     """
     distances = _root(_squared_distances(embeddings))
-    is_positive, is_negative = _kinds_of_pair(labels)
-    crowding = tf.reduce_logsumexp(tf.where(is_negative, margin - distances, -_FAR), 1)
+    is_positive, is_negative = _pair_masks(labels)
+    negatives = tf.reduce_logsumexp(tf.where(is_negative, margin - distances, -_FAR), 1)
     ones = tf.ones_like(distances)
-    of_either = tf.reduce_logsumexp([crowding[:, None] * ones, crowding[None, :] * ones], 0)
-    return _mean(tf.nn.relu(distances + of_either) ** 2 / 2, is_positive)
+    pair_negatives = tf.reduce_logsumexp([negatives[:, None] * ones, negatives[None, :] * ones], 0)
+    return _mean(tf.nn.relu(distances + pair_negatives) ** 2 / 2, is_positive)
 
 
 def npairs_loss(
@@ -66,15 +66,15 @@ def npairs_loss(
     It adds `reg_lambda / 4` times the mean squared length of each of the two embeddings.
     """
     anchors, positives = (tf.cast(x, tf.float32) for x in (embeddings_anchor, embeddings_positive))
-    targets = tf.cast(~_kinds_of_pair(labels)[1], tf.float32)
+    targets = tf.cast(~_pair_masks(labels)[1], tf.float32)
     targets /= tf.reduce_sum(targets, 1, keepdims=True)
-    likeness = tf.matmul(anchors, positives, transpose_b=True)
+    similarity = tf.matmul(anchors, positives, transpose_b=True)
     lengths = tf.reduce_sum(anchors**2 + positives**2, 1)
-    surprise = tf.nn.softmax_cross_entropy_with_logits(targets, likeness)
-    return tf.reduce_mean(surprise + reg_lambda / 4 * lengths)
+    cross_entropy = tf.nn.softmax_cross_entropy_with_logits(targets, similarity)
+    return tf.reduce_mean(cross_entropy + reg_lambda / 4 * lengths)
 
 
-def _kinds_of_pair(labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _pair_masks(labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns which pairs are two examples of one class, and which are of two classes."""
     labels = tf.reshape(labels, [-1])
     is_alike = labels[:, None] == labels[None, :]

@@ -67,9 +67,12 @@ def pixel_dice(
     that the labels hold, weighted by `label_weights`. The arguments are `pixel_cross_entropy`'s.
     """
     labels, rows, weights = _as_rows(labels, logits, ignore_label, upsample_logits, pixel_weights)
-    chances, truth = tf.nn.softmax(rows), tf.one_hot(labels, rows.shape[-1]) * weights[:, None]
-    overlap, true = tf.reduce_sum(chances * truth, 0), tf.reduce_sum(truth, 0)
-    both = tf.reduce_sum(chances * weights[:, None], 0) + true
+    probabilities, truth = (
+        tf.nn.softmax(rows),
+        tf.one_hot(labels, rows.shape[-1]) * weights[:, None],
+    )
+    overlap, true = tf.reduce_sum(probabilities * truth, 0), tf.reduce_sum(truth, 0)
+    both = tf.reduce_sum(probabilities * weights[:, None], 0) + true
     each = 1 - (2 * overlap + _SMOOTHING) / (both + _SMOOTHING)
     shares = tf.cast(true != 0, tf.float32) * tf.constant(label_weights or 1.0, tf.float32)
     return tf.math.divide_no_nan(tf.reduce_sum(each * shares), tf.reduce_sum(shares))

@@ -19,7 +19,7 @@ def compute_weighted_loss(losses: tf.Tensor, weights: Weights = 1.0) -> tf.Tenso
             has a weight for each example. An axis of length 1 is repeated.
     """
     losses = _floats(losses)
-    weights = tf.broadcast_to(_lined_up(weights, losses), tf.shape(losses))
+    weights = tf.broadcast_to(_align_weights(weights, losses), tf.shape(losses))
     count = tf.reduce_sum(tf.cast(weights != 0, tf.float32))
     return tf.math.divide_no_nan(tf.reduce_sum(losses * weights), count)
 
@@ -89,8 +89,8 @@ def log_loss(
     labels: tf.Tensor, predictions: tf.Tensor, weights: Weights = 1.0, epsilon: float = 1e-7
 ) -> tf.Tensor:
     """Returns `sigmoid_cross_entropy` for probabilities. `epsilon` is added within each log."""
-    labels, chances = _pair(labels, predictions)
-    yes, no = tf.math.log(chances + epsilon), tf.math.log(1 - chances + epsilon)
+    labels, probabilities = _pair(labels, predictions)
+    yes, no = tf.math.log(probabilities + epsilon), tf.math.log(1 - probabilities + epsilon)
     return compute_weighted_loss(-labels * yes - (1 - labels) * no, weights)
 
 
@@ -107,21 +107,21 @@ def absolute_difference(
     labels: tf.Tensor, predictions: tf.Tensor, weights: Weights = 1.0
 ) -> tf.Tensor:
     """Returns the mean of `abs(predictions - labels)`."""
-    return compute_weighted_loss(tf.abs(_misses(labels, predictions)), weights)
+    return compute_weighted_loss(tf.abs(_residuals(labels, predictions)), weights)
 
 
 def mean_squared_error(
     labels: tf.Tensor, predictions: tf.Tensor, weights: Weights = 1.0
 ) -> tf.Tensor:
     """Returns the mean of `(predictions - labels) ** 2`."""
-    return compute_weighted_loss(tf.square(_misses(labels, predictions)), weights)
+    return compute_weighted_loss(tf.square(_residuals(labels, predictions)), weights)
 
 
 def huber_loss(
     labels: tf.Tensor, predictions: tf.Tensor, weights: Weights = 1.0, delta: float = 1.0
 ) -> tf.Tensor:
     """Returns the mean of half the squared error, which goes on as a line beyond `delta`."""
-    size = tf.abs(_misses(labels, predictions))
+    size = tf.abs(_residuals(labels, predictions))
     losses = tf.where(size <= delta, size**2 / 2, delta * (size - delta / 2))
     return compute_weighted_loss(losses, weights)
 
@@ -135,9 +135,9 @@ def mean_pairwise_squared_error(
     out the pairs of a value with itself, and so gave `n / (n - 1)` times as much. `weights` is a
     number, or one for each example.
     """
-    misses = _misses(labels, predictions)
-    each = 2 * tf.math.reduce_variance(tf.reshape(misses, [tf.shape(misses)[0], -1]), 1)
-    return tf.reduce_sum(each * _lined_up(weights, each))
+    residuals = _residuals(labels, predictions)
+    each = 2 * tf.math.reduce_variance(tf.reshape(residuals, [tf.shape(residuals)[0], -1]), 1)
+    return tf.reduce_sum(each * _align_weights(weights, each))
 
 
 def cosine_distance(
@@ -163,12 +163,12 @@ def _pair(labels: tf.Tensor, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return labels, outputs
 
 
-def _misses(labels: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
+def _residuals(labels: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
     labels, predictions = _pair(labels, predictions)
     return predictions - labels
 
 
-def _lined_up(weights: Weights, losses: tf.Tensor) -> tf.Tensor:
+def _align_weights(weights: Weights, losses: tf.Tensor) -> tf.Tensor:
     """Returns the weights at the rank of the losses."""
     weights, rank = _floats(weights), losses.shape.rank
     if weights.shape.rank == rank + 1 and weights.shape[-1] == 1:

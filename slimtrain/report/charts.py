@@ -41,7 +41,7 @@ class Chart:
     axes: str = ""
 
 
-def of_run(history: History, scored_step: int | None) -> list[Chart]:
+def training_charts(history: History, scored_step: int | None) -> list[Chart]:
     """Returns a chart for the loss, for the first scores and for the rate."""
     validated = [n for n in history if n.startswith(VALIDATION) and n not in (_LOSS, _TOP_FIVE)]
     watched = [name for name in history if name.startswith(WATCHED)]
@@ -52,10 +52,10 @@ def of_run(history: History, scored_step: int | None) -> list[Chart]:
         },
         "Learning rate": {"": history.get("learning_rate")},
     }
-    return of_steps(groups, scored_step)
+    return step_charts(groups, scored_step)
 
 
-def of_steps(
+def step_charts(
     groups: Mapping[str, Mapping[str, np.ndarray | None]], scored_step: int | None = None
 ) -> list[Chart]:
     """Returns a chart for each title that has a finite value among its rows of (step, value)."""
@@ -69,7 +69,7 @@ def of_steps(
     return charts
 
 
-def of_shares(
+def fraction_chart(
     title: str,
     axes: str,
     lines: Mapping[str, np.ndarray],
@@ -140,10 +140,10 @@ def _linear(low: float, high: float) -> tuple[Scale, Ticks]:
 
 def _logarithmic(low: float, high: float) -> tuple[Scale, Ticks]:
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-    of_powers = _scale(first, last, BOTTOM, TOP)
+    power_scale = _scale(first, last, BOTTOM, TOP)
     powers = np.arange(first, last + 1, math.ceil((last - first) / 5))
-    ticks = list(zip(of_powers(powers), (f"{10.0**power:g}" for power in powers), strict=True))
-    return lambda values: of_powers(np.log10(values)), ticks
+    ticks = list(zip(power_scale(powers), (f"{10.0**power:g}" for power in powers), strict=True))
+    return lambda values: power_scale(np.log10(values)), ticks
 
 
 def _round_gap(span: float) -> float:

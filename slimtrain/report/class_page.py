@@ -49,7 +49,7 @@ def write_classification(
     extras: Extras | None = None,
 ) -> str:
     """Writes the page, and returns its path."""
-    confusion = Confusion.of_examples(scores.labels, scores.predictions, num_classes)
+    confusion = Confusion.from_examples(scores.labels, scores.predictions, num_classes)
     extras = extras or Extras()
     return page.write(
         directory,
@@ -59,16 +59,16 @@ def write_classification(
         scores=scores,
         num_classes=num_classes,
         extras=extras,
-        trust=list(_charts_of_trust(scores, extras, subject)),
+        trust=list(_confidence_charts(scores, extras, subject)),
         mistakes=_most_confident_mistakes(scores, subject.source, extras.explain),
     )
 
 
-def _charts_of_trust(
+def _confidence_charts(
     scores: ClassifierScores, extras: Extras, subject: page.Subject
 ) -> Iterator[charts.Chart]:
     lines = {"model": scores.reliability[:, :2], "ideal": np.array([[0.0, 0.0], [1.0, 1.0]])}
-    yield charts.of_shares("Calibration", "accuracy by the answer's probability", lines)
+    yield charts.fraction_chart("Calibration", "accuracy by the answer's probability", lines)
 
     is_right, taken = scores.labels == scores.predictions, np.arange(1, len(scores.labels) + 1)
     orders = {"surest first": scores.probabilities, "most familiar first": extras.familiarity}
@@ -77,7 +77,9 @@ def _charts_of_trust(
         for name, x in orders.items()
         if x is not None
     }
-    yield charts.of_shares("Coverage", "accuracy by the share that is answered", lines, zoom=True)
+    yield charts.fraction_chart(
+        "Coverage", "accuracy by the share that is answered", lines, zoom=True
+    )
 
     counts = np.bincount(scores.labels, minlength=2)
     if scores.logits is not None and scores.logits.shape[1] == 2 and counts.all():
@@ -88,7 +90,9 @@ def _charts_of_trust(
         precision, recall, _ = precision_recall_curve(is_rare, scores.log_probabilities[:, rare])
         lines = {subject.name_of(rare): np.stack([recall, precision], 1)[::-1]}
         found = float(np.mean(scores.predictions[is_rare] == rare))
-        yield charts.of_shares("Precision", "by recall; dashed, the threshold's", lines, mark=found)
+        yield charts.fraction_chart(
+            "Precision", "by recall; dashed, the threshold's", lines, mark=found
+        )
 
 
 def _most_confident_mistakes(

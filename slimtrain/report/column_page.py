@@ -18,7 +18,7 @@ def write(
     """
     source = subject.source
     cards = [
-        (source.name_of(i), thumbnails.from_example(source, i), truth, said)
-        for i, truth, said in itertools.islice(misses, class_page.MOST_MISTAKES)
+        (source.name_of(i), thumbnails.from_example(source, i), truth, answer)
+        for i, truth, answer in itertools.islice(misses, class_page.MOST_MISTAKES)
     ]
     return page.write(directory, "columns.html", subject, misses=cards, **values)

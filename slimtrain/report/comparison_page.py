@@ -44,14 +44,14 @@ def write(
     """Writes the page. The rows are ranked by `metric`, and their gaps are tested in `tested`."""
     titles = {"Loss": "total_loss", f"Validation {metric}": VALIDATION + metric}
     groups = {
-        title: {page.placeless(row.name): row.history.get(key) for row in rows}
+        title: {page.shorten_path(row.name): row.history.get(key) for row in rows}
         for title, key in (titles | {"Learning rate": "learning_rate"}).items()
     }
     shown = [
         (change, thumbnails.from_example(source, change.index)) for change in changes[:MOST_CHANGES]
     ]
     values: dict[str, Any] = {"rows": rows, "metric": metric, "tested": tested, "source": source}
-    values |= {"curves": charts.of_steps(groups), "shown": shown, "changes": changes}
+    values |= {"curves": charts.step_charts(groups), "shown": shown, "changes": changes}
     files.write(path, page.render("comparison.html", **values))
 
 

@@ -45,7 +45,7 @@ class Confusion:
         self, truth: np.ndarray, answers: np.ndarray, counts: np.ndarray, num_classes: int
     ) -> None:
         self._truth, self._answers, self._counts = truth, answers, counts
-        self._true, self._said, self._right = (
+        self._true, self._predicted, self._right = (
             np.bincount(labels, weights, num_classes).astype(np.int64)
             for labels, weights in (
                 (truth, counts),
@@ -53,19 +53,21 @@ class Confusion:
                 (truth, counts * (truth == answers)),
             )
         )
-        self._occurring = np.flatnonzero(self._true + self._said).tolist()
+        self._occurring = np.flatnonzero(self._true + self._predicted).tolist()
         wrong = np.flatnonzero(truth != answers)
         self._wrong = wrong[np.argsort(-counts[wrong], kind="stable")]
 
     @classmethod
-    def of_examples(cls, labels: np.ndarray, answers: np.ndarray, num_classes: int) -> "Confusion":
+    def from_examples(
+        cls, labels: np.ndarray, answers: np.ndarray, num_classes: int
+    ) -> "Confusion":
         pairs, counts = np.unique(
             labels.astype(np.int64) * num_classes + answers, return_counts=True
         )
         return cls(pairs // num_classes, pairs % num_classes, counts, num_classes)
 
     @classmethod
-    def of_matrix(cls, matrix: np.ndarray) -> "Confusion":
+    def from_matrix(cls, matrix: np.ndarray) -> "Confusion":
         truth, answers = np.nonzero(matrix)
         return cls(truth, answers, matrix[truth, answers], len(matrix))
 
@@ -73,9 +75,13 @@ class Confusion:
         """Returns the scores of each class that is true or is answered at least once."""
         rows = []
         for label in self._occurring:
-            true, said, right = (int(x[label]) for x in (self._true, self._said, self._right))
-            precision = right / said if said else None
-            recall, iou = (right / true, right / (true + said - right)) if true else (None, None)
+            true, predicted, right = (
+                int(x[label]) for x in (self._true, self._predicted, self._right)
+            )
+            precision = right / predicted if predicted else None
+            recall, iou = (
+                (right / true, right / (true + predicted - right)) if true else (None, None)
+            )
             rows.append(ClassScores(label, true, precision, recall, iou))
         return rows
 

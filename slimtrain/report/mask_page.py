@@ -102,7 +102,7 @@ def write_segmentation(
         directory,
         "segmentation.html",
         subject,
-        **page.class_tables(Confusion.of_matrix(scores.confusion), "iou"),
+        **page.class_tables(Confusion.from_matrix(scores.confusion), "iou"),
         scores=scores,
         colours=[f"#{bytes(colour).hex()}" for colour in overlays.colours],
         worst=overlays.worst(),

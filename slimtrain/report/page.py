@@ -44,7 +44,7 @@ def write(directory: str, template: str, subject: Subject, **values: Any) -> str
     text = render(
         template,
         subject=subject,
-        curves=charts.of_run(run, subject.checkpoint.global_step),
+        curves=charts.training_charts(run, subject.checkpoint.global_step),
         unreadable=sorted(subject.source.unreadable.items())[:MOST_UNREADABLE],
         **values,
     )
@@ -89,7 +89,7 @@ def _percent(share: float | None, decimals: int = 1) -> str:
     return "\N{EN DASH}" if share is None else f"{share:.{decimals}%}"
 
 
-def placeless(text: str) -> str:
+def shorten_path(text: str) -> str:
     """Cuts an absolute path, with which the text may end, down to its last two parts.
 
     A report is passed on, and the rest would tell of its author's machine.
@@ -111,5 +111,9 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals.update(charts=charts, version=__version__)
 _TEMPLATES.filters.update(
-    counted=errors.counted, number="{:,}".format, percent=_percent, tail=_tail, placeless=placeless
+    counted=errors.counted,
+    number="{:,}".format,
+    percent=_percent,
+    tail=_tail,
+    shorten_path=shorten_path,
 )

@@ -176,11 +176,11 @@ def _differing(runs: Sequence[_Scored]) -> list[str]:
 def _changes(runs: Sequence[_Scored]) -> list[Change]:
     """Returns the images for which the runs do not all give one answer."""
     first = runs[0]
-    said = [np.array(run.scores.answers)[run.order] for run in runs if run.scores.answers]
-    if not said or first.scores.indices is None:
+    answers = [np.array(run.scores.answers)[run.order] for run in runs if run.scores.answers]
+    if not answers or first.scores.indices is None:
         return []
     indices = first.scores.indices[first.order]
     return [
-        Change(int(indices[place]), first.images[place][1], [str(x[place]) for x in said])
-        for place in np.flatnonzero((np.array(said) != said[0]).any(0))
+        Change(int(indices[place]), first.images[place][1], [str(x[place]) for x in answers])
+        for place in np.flatnonzero((np.array(answers) != answers[0]).any(0))
     ]

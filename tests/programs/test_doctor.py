@@ -38,7 +38,7 @@ def test_each_fault_is_named_and_fails_it(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(DeploymentConfig, "on_clones", on_clones)
     monkeypatch.setattr(base.SteppedLayer, "next_seed", lambda _: [1, 2])
     monkeypatch.setattr(agreement, "STEPS", 1)
-    monkeypatch.setattr(speed, "of_step_and_input", lambda *_: ())
+    monkeypatch.setattr(speed, "time_step_and_input", lambda *_: ())
     with pytest.raises(SystemExit, match="1"):
         doctor.main(words(QUICK | {"num_clones": 2, "train_dir": tmp_path / "file"}))
     faults = re.findall(r"^FAULT (\S+)", capfd.readouterr().out, re.MULTILINE)

@@ -25,7 +25,7 @@ def test_a_resumed_run_replaces_its_lost_steps_and_damage_is_passed_over():
 def test_a_long_run_keeps_each_validation_and_its_end_in_few_points():
     lines = [{"step": step, "total_loss": 1 / step} for step in range(1, 100_001)]
     lines.insert(777, {"step": 777, "validation/Accuracy": 0.5})
-    loss, validation = charts.of_run(history.parse(log(*lines)), 777)
+    loss, validation = charts.training_charts(history.parse(log(*lines)), 777)
     assert (len(loss.lines[0].points), loss.lines[0].last) == (charts.MOST_POINTS, 1e-5)
     assert [text for _, text in loss.x_ticks] == ["0", "20k", "40k", "60k", "80k", "100k"]
     assert [x for x, _ in validation.lines[0].points] == [validation.mark]
@@ -46,7 +46,10 @@ def test_only_a_runs_own_checkpoints_get_its_curves(tmp_path):
 )
 def test_any_values_stay_inside_the_drawing(values, name, scored):
     data = log(*({"step": step, name: value} for step, value in enumerate(values)))
-    drawn, finite = charts.of_run(history.parse(data), scored), sum(map(math.isfinite, values))
+    drawn, finite = (
+        charts.training_charts(history.parse(data), scored),
+        sum(map(math.isfinite, values)),
+    )
     assert len(drawn) == bool(finite)
     for chart in drawn:
         x, y = np.transpose(chart.lines[0].points)

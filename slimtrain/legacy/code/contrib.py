@@ -46,7 +46,7 @@ class _Package(Overlay):
 def module(root: Any, slim: Callable[[str], Any]) -> Overlay:
     """Returns `tf.contrib` for the old `tensorflow` in `root`. `slim` gives tf_slim's modules."""
 
-    def of_slim() -> _Package:
+    def slim_package() -> _Package:
         layers = slim("layers.layers")
         return _Package(
             "slim",
@@ -64,9 +64,9 @@ def module(root: Any, slim: Callable[[str], Any]) -> Overlay:
             "get_name_scope": lambda: root.get_default_graph().get_name_scope(),
         }
         kept = ["argsort", "assert_same_float_dtype", "is_tensor", "sort"]
-        of_train = ["init_from_checkpoint", "list_variables", "load_checkpoint", "load_variable"]
+        train_names = ["init_from_checkpoint", "list_variables", "load_checkpoint", "load_variable"]
         names |= {name: getattr(root, name) for name in kept}
-        names |= {name: getattr(root.train, name) for name in of_train}
+        names |= {name: getattr(root.train, name) for name in train_names}
         names |= {"deprecated": root.python.util.deprecation.deprecated}
         return _Package(
             "framework", Overlay("", **names), slim("ops.arg_scope"), slim("ops.variables"), smart
@@ -90,7 +90,7 @@ def module(root: Any, slim: Callable[[str], Any]) -> Overlay:
         losses=lambda: _Package("losses", slim("losses")),
         metrics=lambda: _Package("metrics", slim("metrics")),
         rnn=rnn,
-        slim=of_slim,
+        slim=slim_package,
         training=lambda: _Package("training", slim("training.training"), HParams=lambda: HParams),
     )
 

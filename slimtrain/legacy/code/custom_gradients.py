@@ -24,11 +24,11 @@ def register(name: str) -> Callable[[Gradient], Gradient]:
     return decorate
 
 
-def written_out(ops: Iterable[tf.Operation]) -> dict[str, dict[str, list[str]]]:
+def add_gradient_ops(ops: Iterable[tf.Operation]) -> dict[str, dict[str, list[str]]]:
     """Adds the backward pass of each op that has its own. Returns the attributes that name it."""
     found = {}
     for op in ops:
-        name = internals.own_gradient_of(op)
+        name = internals.custom_gradient_name(op)
         if name or op.type in _registered:
             seeds = [tf.identity(y) for y in op.outputs]
             results = _backward(op, _registered.get(name or op.type), seeds)

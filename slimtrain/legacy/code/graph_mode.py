@@ -71,4 +71,4 @@ def _explaining() -> Iterator[None]:
             text += ". If the file is for Python 2, convert it with 2to3"
         elif "tf_keras" in text or "with Keras 3" in text:
             text = "this needs the layers of TensorFlow 1. Import its file with `legacy.load`"
-        raise refusal(f"{type(error).__name__}: {text}.", user_lines.of_error(error)) from error
+        raise refusal(f"{type(error).__name__}: {text}.", user_lines.from_error(error)) from error

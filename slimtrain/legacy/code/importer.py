@@ -90,18 +90,18 @@ class Project:
         self._folder = folders[0]
         self._builtins = vars(builtins) | _PYTHON_2 | {"__import__": self._import}
         flag_module = self.flags.as_module()
-        self._overlays: dict[str, Any] = overlays.of_python_and_numpy() | {
+        self._overlays: dict[str, Any] = overlays.python_and_numpy_overlays() | {
             "absl": Overlay("absl", absl, flags=flag_module),
             "importlib": Overlay("importlib", importlib, import_module=self.import_module),
             "sys": Overlay("sys", sys, path=list(map(str, dict.fromkeys([*folders, *further])))),
-            "tensorflow": old_tensorflow.tensorflow(flag_module, of_slim),
+            "tensorflow": old_tensorflow.tensorflow(flag_module, import_slim),
         }
         sys.modules[self.name] = types.ModuleType(self.name)
         sys.modules[self.name].__path__ = []
         _projects[self.name] = self
 
     @staticmethod
-    def of(thing: Any) -> "Project | None":
+    def containing(thing: Any) -> "Project | None":
         """Returns the project that a module, a function, a class or an instance comes from."""
         name = (
             thing.__name__
@@ -196,7 +196,7 @@ class Project:
         if top in _projects:
             return _projects[top].own(rest, importer and os.path.dirname(importer))
         if top == "tf_slim":
-            return of_slim(".".join(rest))
+            return import_slim(".".join(rest))
         if top == "keras":
             return self._module(f"tensorflow.{name}", importer)
         if top in self._overlays:
@@ -235,7 +235,7 @@ class Project:
             member = getattr(module, name)
         except AttributeError:
             path = f"{module.__name__}.{name}"
-            if Project.of(module):
+            if Project.containing(module):
                 return self._module(path, None)
             return importlib.import_module(path)
         if isinstance(member, Absent):
@@ -243,7 +243,7 @@ class Project:
         return member
 
 
-def of_slim(name: str) -> types.ModuleType:
+def import_slim(name: str) -> types.ModuleType:
     """Returns a module of `tf_slim`, which is old code itself, and shared by all projects."""
     project, folder = _slim()
     return project.own(["tf_slim", *filter(None, name.split("."))], folder)

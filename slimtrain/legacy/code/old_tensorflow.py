@@ -25,7 +25,7 @@ _REFUSED = {
     ): _QUEUE,
 }
 # They would change TensorFlow for the whole process, or split a variable that stays whole here.
-_IDLE = re.compile(r"(dis|en)able_\w+|reset_default_graph|set_verbosity|\w+_partitioner")
+_IGNORED = re.compile(r"(dis|en)able_\w+|reset_default_graph|set_verbosity|\w+_partitioner")
 
 
 class _Module(Overlay):
@@ -43,7 +43,7 @@ class _Module(Overlay):
             value = add()
         elif reasons := [reason for names, reason in _REFUSED.items() if names.fullmatch(name)]:
             value = Absent(f"`{name.lstrip('_')}` {reasons[0]}")
-        elif _IDLE.fullmatch(name):
+        elif _IGNORED.fullmatch(name):
             value = _do_nothing
         elif name == "RegisterGradient":
             value = custom_gradients.register

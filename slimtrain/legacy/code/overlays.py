@@ -115,7 +115,7 @@ class Flags(flags.FlagValues):
         return Overlay("absl.flags", flags, FLAGS=self, **{n: bound(f) for n, f in taking.items()})
 
 
-def of_python_and_numpy() -> dict[str, Overlay]:
+def python_and_numpy_overlays() -> dict[str, Overlay]:
     """Returns the modules that have lost names since, by name."""
     numpy = {
         "Inf": np.inf,

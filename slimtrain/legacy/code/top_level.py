@@ -18,9 +18,9 @@ v1 = tf.compat.v1
 
 
 @contextlib.contextmanager
-def lent_to(function: Callable[..., Any]) -> Iterator[None]:
+def copied_into_trace(function: Callable[..., Any]) -> Iterator[None]:
     """Copies them into the default graph, if the function's project has any."""
-    project = next(filter(None, map(Project.of, _near(function))), None)
+    project = next(filter(None, map(Project.containing, _referenced_objects(function))), None)
     if not project or not project.graph.get_operations():
         yield
         return
@@ -56,7 +56,7 @@ def lent_to(function: Callable[..., Any]) -> Iterator[None]:
         yield
 
 
-def _near(function: Callable[..., Any]) -> list[Any]:
+def _referenced_objects(function: Callable[..., Any]) -> list[Any]:
     """The function, and what it names: it may be a wrapper around the project's own."""
     while isinstance(function, functools.partial):
         function = function.func

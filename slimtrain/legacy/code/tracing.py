@@ -74,12 +74,12 @@ def trace_net(
     def trace(training: bool, size: int | None) -> Trace:
         spec = tf.TensorSpec([size, *input_shape], dtype)
         try:
-            return Trace.of(fn, spec, training, loss_collections)
+            return Trace.record(fn, spec, training, loss_collections)
         except CodeError as error:
             if training or "does not exist, or was not created with" not in str(error):
                 raise
         # With `reuse=not is_training`, the code counts on the training net being there.
-        return Trace.of(lambda x, _: (fn(x, True), fn(x, False))[1], spec, False, ())
+        return Trace.record(lambda x, _: (fn(x, True), fn(x, False))[1], spec, False, ())
 
     def for_batch(is_training: bool, size: int) -> Mode:
         _check_shapes(training, trace(is_training, size))
@@ -134,7 +134,7 @@ class Trace:
     unused_losses: int
 
     @classmethod
-    def of(
+    def record(
         cls,
         fn: NetFunction,
         spec: tf.TensorSpec,
@@ -142,7 +142,7 @@ class Trace:
         loss_collections: Sequence[str] = (),
     ) -> "Trace":
         graph = graph_mode.new_graph()
-        with graph_mode.tensorflow_1(graph), top_level.lent_to(fn):
+        with graph_mode.tensorflow_1(graph), top_level.copied_into_trace(fn):
             result = fn(v1.placeholder(spec.dtype, spec.shape, INPUT), training)
             leaves = [_as_output(leaf) for leaf in tf.nest.flatten(result)]
             places = [place for place, leaf in enumerate(leaves) if tf.is_tensor(leaf)]
@@ -151,7 +151,7 @@ class Trace:
                 tf.convert_to_tensor(x) for key in loss_collections for x in v1.get_collection(key)
             ]
             updates = v1.get_collection(v1.GraphKeys.UPDATE_OPS) if training else []
-            gradients = custom_gradients.written_out(walks.ancestors([*outputs, *losses]))
+            gradients = custom_gradients.add_gradient_ops(walks.ancestors([*outputs, *losses]))
             unused = 0 if LOSSES in loss_collections else len(v1.get_collection(LOSSES))
             variables = {v.op.name: v for v in (*v1.global_variables(), *v1.local_variables())}
             local = {v.op.name for v in v1.local_variables()}
@@ -170,15 +170,15 @@ class Trace:
         for name, attributes in gradients.items():
             for key, tensors in attributes.items():
                 editor.nodes[name].attr[key].list.s[:] = [tensor.encode() for tensor in tensors]
-        modes.feed_switches(editor, training)
+        modes.feed_training_flags(editor, training)
         _check_runnable(editor, graph)
         nesting = tf.nest.pack_sequence_as(result, [None if tf.is_tensor(x) else x for x in leaves])
-        computation = Computation.of(editor)
-        idle = local - {op.name for op in computation.variables}
+        computation = Computation.from_editor(editor)
+        unused_locals = local - {op.name for op in computation.variables}
         declared = {
             name: _declaration(variable, name in trainable)
             for name, variable in variables.items()
-            if not is_step_counter(name) and name not in idle
+            if not is_step_counter(name) and name not in unused_locals
         }
         return cls(Mode(computation, nesting, places), graph, starts, declared, unused)
 
@@ -187,7 +187,7 @@ class Trace:
         """Returns what code that has no variables, such as a preprocessing, makes of its input."""
         computation = self.mode.computation
         for op in computation.variables:
-            raise _about(
+            raise _error_at(
                 self.graph.get_operation_by_name(op.name), "only a net may have variables."
             )
         replay = computation.replay(seed=seed).given([computation.input], [x])
@@ -198,7 +198,7 @@ class Trace:
         start = self.starts[name]
         ops = walks.ancestors([start])
         if any(op.type == "Placeholder" for op in ops):
-            raise _about(start.op, f"the first value of {name} depends on the images.")
+            raise _error_at(start.op, f"the first value of {name} depends on the images.")
         others = {
             n: made[n] if n in made else self.initial_value(made, n) for n in variables_of([start])
         }
@@ -230,7 +230,7 @@ def _constrained(variable: Any) -> tf.Tensor:
     if variables_of([value]) != [name] or any(
         op.type == "Placeholder" for op in walks.ancestors([value])
     ):
-        raise _about(variable.op, f"the constraint of {name} must be a function of it alone.")
+        raise _error_at(variable.op, f"the constraint of {name} must be a function of it alone.")
     return value
 
 
@@ -240,9 +240,9 @@ def _declaration(variable: Any, trainable: bool) -> Declaration:
 
 
 def _check_runnable(editor: Editor, graph: tf.Graph) -> None:
-    for node in modes.unfed(editor):
+    for node in modes.unfed_placeholders(editor):
         reason = "the net needs this placeholder. Give it the function's argument, or a constant."
-        raise _about(graph.get_operation_by_name(node.name), reason)
+        raise _error_at(graph.get_operation_by_name(node.name), reason)
     for node in screening.unrunnable(editor.graph_def()):
         reason = (
             f"the net needs a {node.op} op, whose state only a session keeps. Take the images from "
@@ -250,7 +250,7 @@ def _check_runnable(editor: Editor, graph: tf.Graph) -> None:
         )
         is_outermost = node.name in editor.nodes
         raise (
-            _about(graph.get_operation_by_name(node.name), reason)
+            _error_at(graph.get_operation_by_name(node.name), reason)
             if is_outermost
             else graph_mode.refusal(reason)
         )
@@ -263,7 +263,7 @@ def _check_shapes(first: Trace, second: Trace) -> None:
                 f"{name} has the shape {shape} in one call, and {other} in another. If the code "
                 "has a batch size written into it, give that as batch_size."
             )
-            raise _about(first.graph.get_operation_by_name(name), reason)
+            raise _error_at(first.graph.get_operation_by_name(name), reason)
 
 
 def _check_all_train(training: Trace, inference: Trace) -> None:
@@ -275,8 +275,8 @@ def _check_all_train(training: Trace, inference: Trace) -> None:
                 f"{name} is made for inference but not for training, so it could never learn. Have "
                 "each call give its variables the same names."
             )
-            raise _about(inference.graph.get_operation_by_name(name), reason)
+            raise _error_at(inference.graph.get_operation_by_name(name), reason)
 
 
-def _about(op: tf.Operation, reason: str) -> CodeError:
+def _error_at(op: tf.Operation, reason: str) -> CodeError:
     return graph_mode.refusal(reason, user_lines.innermost(op.traceback))

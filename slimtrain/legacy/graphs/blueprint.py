@@ -37,7 +37,7 @@ class Mode:
     places: Sequence[int]
 
     @classmethod
-    def of_list(cls, computation: Computation) -> Self:
+    def from_outputs(cls, computation: Computation) -> Self:
         count = len(computation.outputs)
         return cls(computation, [None] * count, list(range(count)))
 
@@ -61,7 +61,7 @@ class Mode:
         """Each term of the loss, with the name of the variable if it is a function of one alone."""
         computation, found = self.computation, []
         for term in computation.losses:
-            names = [] if term.op in computation.of_input else variables_of([term])
+            names = [] if term.op in computation.input_dependent_ops else variables_of([term])
             found.append((term, names[0] if len(names) == 1 else None))
         return found
 
@@ -76,9 +76,9 @@ class Mode:
         editor = Editor(
             computation.graph_def(), dataclasses.replace(computation.roots, outputs=outputs)
         )
-        keep_related(editor)
+        drop_unrelated(editor)
         nesting = tf.nest.map_structure(lambda leaf: None if tf.is_tensor(leaf) else leaf, result)
-        return type(self)(Computation.of(editor), nesting, places)
+        return type(self)(Computation.from_editor(editor), nesting, places)
 
     def get_config(self) -> dict[str, Any]:
         nesting = keras.saving.serialize_keras_object(self.nesting)
@@ -164,7 +164,7 @@ def is_step_counter(name: str) -> bool:
     return name.rpartition("/")[2] == "global_step"
 
 
-def keep_related(editor: Editor) -> None:
+def drop_unrelated(editor: Editor) -> None:
     """Drops the updates, the terms and the constraints that belong to other parts of the graph.
 
     One belongs to the outputs if it uses something of theirs, and no further kernel or source.

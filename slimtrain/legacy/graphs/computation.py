@@ -37,8 +37,8 @@ class Computation:
         self._flow = ControlFlow(self.graph)
 
     @classmethod
-    def of(cls, editor: Editor) -> Self:
-        editor.settle_branches()
+    def from_editor(cls, editor: Editor) -> Self:
+        editor.fold_constant_branches()
         return cls(editor.graph_def([INPUT, *editor.roots.nodes]), editor.roots)
 
     @classmethod
@@ -70,12 +70,12 @@ class Computation:
         return {state.variable_of(op).name for op in self.ops(*state.ASSIGNMENTS)}
 
     @functools.cached_property
-    def of_input(self) -> set[tf.Operation]:
+    def input_dependent_ops(self) -> set[tf.Operation]:
         """The ops whose results depend on the input."""
         return self.after([self.input.op])
 
     @functools.cached_property
-    def of_values(self) -> set[tf.Operation]:
+    def value_dependent_ops(self) -> set[tf.Operation]:
         """Those of them that depend on more than its size."""
 
         def onward(op: tf.Operation) -> list[tf.Operation]:

@@ -80,7 +80,7 @@ class ControlFlow:
         entry = next(x.op for x in merge.op.inputs if kind_of(x.op) == "Enter")
         entries = self._entries[entry.get_attr("frame_name")]
         starts = [op.outputs[0] for op in entries if not op.get_attr("is_constant")]
-        merges = [op for x in starts for op in x.consumers() if _starts_a_turn(op)]
+        merges = [op for x in starts for op in x.consumers() if _starts_an_iteration(op)]
         exits = {
             op: number
             for number, variable in enumerate(merges)
@@ -148,13 +148,13 @@ def _scope(op: tf.Operation) -> str:
     return op.name.rpartition("/")[0]
 
 
-def _starts_a_turn(op: tf.Operation) -> bool:
+def _starts_an_iteration(op: tf.Operation) -> bool:
     return kind_of(op) == "Merge" and any(kind_of(x.op) == "NextIteration" for x in op.inputs)
 
 
 def _joins_branches(op: tf.Operation) -> bool:
     """Slim's preprocessing also merges a single branch, which is always taken."""
-    return kind_of(op) == "Merge" and len(op.inputs) > 1 and not _starts_a_turn(op)
+    return kind_of(op) == "Merge" and len(op.inputs) > 1 and not _starts_an_iteration(op)
 
 
 def _ends_a_loop(op: tf.Operation) -> bool:

@@ -27,20 +27,22 @@ class Seed:
     stateless: tf.Tensor
     number: tf.Tensor
 
-    def of_op(self, op: tf.Operation) -> Self:
+    def for_op(self, op: tf.Operation) -> Self:
         shift = tf.constant([zlib.crc32(op.name.encode()), 0], tf.int64)
         return type(self)(self.stateless + shift, self.number)
 
-    def of_turn(self, turn: tf.Tensor) -> Self:
-        turn = tf.cast(turn, tf.int64)
-        return type(self)(tf.random.fold_in(self.stateless, turn), self.number * _STRIDE + turn)
+    def for_iteration(self, iteration: tf.Tensor) -> Self:
+        iteration = tf.cast(iteration, tf.int64)
+        return type(self)(
+            tf.random.fold_in(self.stateless, iteration), self.number * _STRIDE + iteration
+        )
 
 
 def draw(op: tf.Operation, seed: Seed, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
     """Returns the outputs of one of `DRAWS`."""
     own = op.get_attr("seed"), op.get_attr("seed2")
     if not (any(own) and op.type in _BY_COUNTER):
-        return tf.nest.flatten(DRAWS[op.type](op, seed.of_op(op).stateless, *inputs))
+        return tf.nest.flatten(DRAWS[op.type](op, seed.for_op(op).stateless, *inputs))
     key = tf.bitcast(own[0] + seed.number[None] * _STRIDE, tf.uint64)
     counter = tf.bitcast(tf.constant([0, own[1]], tf.int64), tf.uint64)
     dtype = op.outputs[0].dtype

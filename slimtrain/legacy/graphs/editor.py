@@ -102,7 +102,7 @@ class Editor:
             raise UserError(f"the node {node_of(tensor)} has no output {tensor}.") from None
         return tf.TensorSpec(found.shape, found.dtype.base_dtype)
 
-    def cut_at(self, tensor: str, spec: tf.TensorSpec) -> None:
+    def set_input(self, tensor: str, spec: tf.TensorSpec) -> None:
         """Makes the tensor the graph's input, whatever computed it."""
         node = self.nodes[INPUT] = NodeDef(name=INPUT, op="Placeholder")
         node.attr["dtype"].type = spec.dtype.as_datatype_enum
@@ -140,7 +140,7 @@ class Editor:
                 node.input[:] = [final(name) for name in node.input]
         self.roots = Roots(*([*map(final, names)] for names in dataclasses.astuple(self.roots)))
 
-    def settle_branches(self) -> None:
+    def fold_constant_branches(self) -> None:
         """Removes each choice whose condition is a constant, and the branch that it skips."""
         while choices := [node for node in self.needed() if node.op in _CONDITION]:
             graph = self.imported()
@@ -151,16 +151,16 @@ class Editor:
             if not known:
                 return
             selects = {name: self.nodes[name] for name in known if self.nodes[name].op == "Select"}
-            self._take(
+            self._take_branches(
                 {name: int(outcome) for name, outcome in known.items() if name not in selects}
             )
             self.reroute(
                 {f"{name}:0": node.input[2 - known[name]] for name, node in selects.items()}
             )
 
-    def _take(self, sides: Mapping[str, int]) -> None:
+    def _take_branches(self, sides: Mapping[str, int]) -> None:
         """`sides` has the output that each of some switches is known to choose."""
-        dead = self._starved([f"{name}:{1 - side}" for name, side in sides.items()])
+        dead = self._dead_nodes([f"{name}:{1 - side}" for name, side in sides.items()])
         substitutes: dict[str, str] = {}
         for name, side in sides.items():
             source = self.nodes[name].input[0]
@@ -180,7 +180,7 @@ class Editor:
         self.roots = self.roots.keeping(lambda name: name not in dead)
         self.reroute(substitutes)
 
-    def _starved(self, tensors: Sequence[str]) -> set[str]:
+    def _dead_nodes(self, tensors: Sequence[str]) -> set[str]:
         """Returns the tensors, and the nodes that never run if those get no value."""
         readers = collections.defaultdict(list)
         for node in self.needed():

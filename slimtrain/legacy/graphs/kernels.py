@@ -34,7 +34,7 @@ def run(
         kernel: Takes the op's place. It gets maps with their channels last.
     """
     attributes = {attr.name: op.get_attr(attr.name) for attr in op.op_def.attr}
-    kernel = kernel or _KERNELS.get(op.type, as_it_is)
+    kernel = kernel or _KERNELS.get(op.type, run_unchanged)
     index = _MAP_INPUT.get(op.type)
     is_map = index is not None and op.inputs[index].shape.rank in (4, None)
     if is_map and attributes["data_format"] == b"NCHW":
@@ -45,7 +45,9 @@ def run(
     return list(kernel(op, inputs, attributes))
 
 
-def as_it_is(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes) -> list[tf.Tensor]:
+def run_unchanged(
+    op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes
+) -> list[tf.Tensor]:
     return internals.run_like(op, inputs, attributes)
 
 
@@ -79,7 +81,7 @@ def _convolution(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attribut
     is_usual = max(attributes["dilations"]) == 1 and padding != "EXPLICIT"
     if is_usual and detours.is_one_image_on_onednn(x) and x.shape[3] == kernel.shape[2]:
         return [detours.conv_as_one_frame(x, kernel, attributes["strides"][1:3], padding)]
-    return as_it_is(op, inputs, attributes)
+    return run_unchanged(op, inputs, attributes)
 
 
 def _global_norm(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes) -> Any:

@@ -16,26 +16,26 @@ def before_reshapes(x: tf.Tensor) -> tf.Tensor:
     return x
 
 
-def way_back(x: tf.Tensor, computation: Computation) -> list[tf.Operation]:
+def path_to_last_layer(x: tf.Tensor, computation: Computation) -> list[tf.Operation]:
     """Returns the ops from the tensor's own back to the last layer, or none if the way forks."""
     ops = [x.op]
     while ops[-1].type not in LAYERS:
-        ways = [way.op for way in ops[-1].inputs if way.op in computation.of_values]
+        ways = [way.op for way in ops[-1].inputs if way.op in computation.value_dependent_ops]
         if len(ways) != 1:
             return []
         ops += ways
     return ops
 
 
-def features_behind(logits: tf.Tensor, computation: Computation) -> tf.Tensor | None:
+def last_layer_input(logits: tf.Tensor, computation: Computation) -> tf.Tensor | None:
     """Returns what the last layer reads."""
-    ops = way_back(logits, computation)
+    ops = path_to_last_layer(logits, computation)
     return ops[-1].inputs[LAYERS[ops[-1].type]] if ops else None
 
 
-def plain_weights(logits: tf.Tensor, computation: Computation) -> list[str]:
+def kernel_and_bias_names(logits: tf.Tensor, computation: Computation) -> list[str]:
     """Returns the names of the last layer's kernel and bias, if the logits are just its output."""
-    if not (ops := way_back(logits, computation)):
+    if not (ops := path_to_last_layer(logits, computation)):
         return []
     *later, layer = ops
     is_dense = layer.type == "MatMul" and not layer.get_attr("transpose_b")

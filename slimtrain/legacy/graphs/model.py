@@ -18,7 +18,7 @@ from slimtrain.legacy.graphs.draws import Seed
 from slimtrain.legacy.graphs.replay import Substitute, Value, read
 
 
-class _Held:
+class _Untracked:
     """What a layer holds out of Keras's sight, which would copy and track each dict."""
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -50,25 +50,29 @@ class GraphLayer(layers.SteppedLayer):
 
     def __init__(self, blueprint: Blueprint, scope: str = "", **kwargs: Any) -> None:
         super().__init__(scope, **{"name": "graph", **kwargs, "autocast": False})
-        held = self._held = _Held(blueprint)
+        untracked = self._untracked = _Untracked(blueprint)
         sites = {site.names: site for site in blueprint.training.sites}
         statistics = {name for names in sites for name in names}
         for name, declared in blueprint.variables.items():
-            held.variables[name] = self._add(name, declared.trainable and name not in statistics)
-        held.norms = {names: norms.GraphNorm(site, held.variables) for names, site in sites.items()}
-        self.norms = list(held.norms.values())
+            untracked.variables[name] = self._add(
+                name, declared.trainable and name not in statistics
+            )
+        untracked.norms = {
+            names: norms.GraphNorm(site, untracked.variables) for names, site in sites.items()
+        }
+        self.norms = list(untracked.norms.values())
         self._add_regularizers(blueprint.training)
         for result in (computation := blueprint.training.computation).constraints:
             (name,) = variables_of([result])
-            held.variables[name].constraint = _Constraint(computation, result, name)
+            untracked.variables[name].constraint = _Constraint(computation, result, name)
         self.built = True
 
     @property
     def blueprint(self) -> Blueprint:
-        return self._held.blueprint
+        return self._untracked.blueprint
 
     def variable(self, name: str) -> keras.Variable:
-        return self._held.variables[name]
+        return self._untracked.variables[name]
 
     def call(self, x: layers.Tensor, training: bool | None = False) -> Any:
         training = bool(training)
@@ -77,13 +81,13 @@ class GraphLayer(layers.SteppedLayer):
         _check_shape(x, source)
         x = tf.cast(x, source.dtype)
         if size is None or x.shape[0] == size:
-            return mode.nested(self._run(mode, x, self._held.variables, training))
+            return mode.nested(self._run(mode, x, self._untracked.variables, training))
         if training and mode is not self.blueprint.inference:
             raise UserError(
                 f"this net trains on batches of {size} only, and got {x.shape[0] or 'any size'}. "
                 "Give each clone batches of that size, or make the model for another."
             )
-        values = {name: read(variable) for name, variable in self._held.variables.items()}
+        values = {name: read(variable) for name, variable in self._untracked.variables.items()}
         run = functools.partial(self._run, mode, values=values, training=False, penalized=False)
         return mode.nested(_in_chunks(run, x, mode.computation))
 
@@ -120,7 +124,7 @@ class GraphLayer(layers.SteppedLayer):
             if not initial_values:
                 return tf.zeros(shape, dtype)
             with tf.init_scope():
-                return tf.convert_to_tensor(initial_values(self._held.variables, name), dtype)
+                return tf.convert_to_tensor(initial_values(self._untracked.variables, name), dtype)
 
         short = name.rpartition("/")[2]
         variable = keras.Variable(
@@ -137,11 +141,11 @@ class GraphLayer(layers.SteppedLayer):
                 terms.setdefault(str(name), []).append(term)
         for name, own in terms.items():
             penalty = functools.partial(_penalty, mode.computation, own, name)
-            self._held.variables[name].regularizer = Penalty(penalty)
+            self._untracked.variables[name].regularizer = Penalty(penalty)
 
     def _is_regularizer(self, name: str | None) -> bool:
         """Keras leaves out the regularizer of a variable that does not train. Slim did not."""
-        return name in self._held.variables and self._held.variables[str(name)].trainable
+        return name in self._untracked.variables and self._untracked.variables[str(name)].trainable
 
     def _run(
         self,
@@ -172,7 +176,7 @@ class GraphLayer(layers.SteppedLayer):
             replay.run(computation.updates)
             for site, norm in self._with_norms(mode):
                 if norm.moves_statistics and norm.decay != site.decay:
-                    norm.move(*replay.tensors([site.mean.of_batch, site.variance.of_batch]))
+                    norm.move(*replay.tensors([site.mean.batch_value, site.variance.batch_value]))
         return outputs
 
     def _substitutes(
@@ -188,7 +192,7 @@ class GraphLayer(layers.SteppedLayer):
         return found
 
     def _with_norms(self, mode: Mode) -> list[tuple[norms.Site, norms.GraphNorm]]:
-        known = self._held.norms
+        known = self._untracked.norms
         return [(site, known[site.names]) for site in mode.sites if site.names in known]
 
 

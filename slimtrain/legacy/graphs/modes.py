@@ -10,39 +10,39 @@ from slimtrain.legacy.graphs.draws import DRAWS
 from slimtrain.legacy.graphs.editor import INPUT, Editor, node_of
 
 
-def unfed(editor: Editor) -> list[NodeDef]:
+def unfed_placeholders(editor: Editor) -> list[NodeDef]:
     """Returns the placeholders that are needed besides the input."""
     return [
         n for n in editor.needed() if n.op in ("Placeholder", "PlaceholderV2") and n.name != INPUT
     ]
 
 
-def feed_switches(editor: Editor, training: bool) -> None:
+def feed_training_flags(editor: Editor, training: bool) -> None:
     """Sets each boolean placeholder that tells training from inference, such as `is_training`."""
-    for node in unfed(editor):
+    for node in unfed_placeholders(editor):
         if (
             node.attr["dtype"].type == tf.bool
-            and (value := _in_training(editor, node.name)) is not None
+            and (value := _training_value(editor, node.name)) is not None
         ):
             editor.feed(node.name, value == training)
-    editor.settle_branches()
+    editor.fold_constant_branches()
 
 
-def _in_training(editor: Editor, name: str) -> bool | None:
+def _training_value(editor: Editor, name: str) -> bool | None:
     """Returns the value under which more is done as in training. Failing that, the name tells."""
 
     def training_ops(value: bool) -> int:
         trial = editor.copy()
         trial.feed(name, value)
-        trial.settle_branches()
-        return sum(map(_is_of_training, trial.needed(trial.roots.outputs)))
+        trial.fold_constant_branches()
+        return sum(map(_is_training_op, trial.needed(trial.roots.outputs)))
 
     if gain := training_ops(True) - training_ops(False):
         return gain > 0
     return True if re.search(r"train", name.rpartition("/")[2], re.IGNORECASE) else None
 
 
-def _is_of_training(node: NodeDef) -> bool:
+def _is_training_op(node: NodeDef) -> bool:
     if node.op in kernels.FUSED_NORMS:
         return "is_training" not in node.attr or node.attr["is_training"].b
     return node.op in DRAWS or node.op in state.ASSIGNMENTS or node.op in ("Mean", "Sum")

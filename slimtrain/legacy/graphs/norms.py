@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain.layers.batch_norms import Norm, normalize_together
+from slimtrain.layers.batch_norms import Norm, normalize_across_replicas
 from slimtrain.legacy.graphs import kernels, state, walks
 from slimtrain.legacy.graphs.computation import SIZES, Computation
 from slimtrain.legacy.graphs.replay import Substitute, Value, read
@@ -32,7 +32,7 @@ class Statistic:
         assignments: Those that it leads to. The last one stores it.
     """
 
-    of_batch: tf.Tensor
+    batch_value: tf.Tensor
     reductions: frozenset[tf.Operation]
     assignments: list[tf.Operation]
 
@@ -71,15 +71,15 @@ class GraphNorm(Norm):
         """Returns what must run in the place of the graph's ops, for the layer's present state."""
         if not self.moves_statistics:
             return stored(site, *self.statistics)
-        found = _together(site) if self.spans_replicas else {}
+        found = _synchronized(site) if self.spans_replicas else {}
         if self.decay != site.decay:
             found |= _skipped(site)
         return found
 
     def move(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
         """Updates the statistics, if the graph's own assignments were skipped for their decay."""
-        for moving, of_batch in zip(self.statistics, (mean, variance), strict=True):
-            target = tf.cast(tf.reshape(of_batch, moving.shape), moving.dtype)
+        for moving, batch_value in zip(self.statistics, (mean, variance), strict=True):
+            target = tf.cast(tf.reshape(batch_value, moving.shape), moving.dtype)
             moving.assign(target + (read(moving) - target) * self.decay)
 
 
@@ -93,7 +93,9 @@ def sites_in(computation: Computation) -> list[Site]:
     for name, ops in led_to.items():
         tensor = computation.graph.get_tensor_by_name(name)
         if tensor.shape.is_fully_defined() and (reductions := _reductions(tensor, computation)):
-            statistics.append(Statistic(tensor, reductions, sorted(ops, key=_is_the_last)))
+            statistics.append(
+                Statistic(tensor, reductions, sorted(ops, key=_stores_final_statistic))
+            )
     pairs = [(_mean_for(variance, statistics), variance) for variance in statistics]
     return [Site(mean, variance, _decay(variance, computation)) for mean, variance in pairs if mean]
 
@@ -108,7 +110,7 @@ def stored(site: Site, mean: Value, variance: Value) -> dict[tf.Operation, Subst
     def unfused(value: Value, like: tf.Tensor, _: list[Value]) -> list[tf.Tensor]:
         return [tf.cast(tf.reshape(read(value), like.shape), like.dtype)]
 
-    first, second = site.mean.of_batch, site.variance.of_batch
+    first, second = site.mean.batch_value, site.variance.batch_value
     if first.op is second.op:
         return _skipped(site) | {first.op: _by_kernel(first.op, fused)}
     return _skipped(site) | {
@@ -117,13 +119,13 @@ def stored(site: Site, mean: Value, variance: Value) -> dict[tf.Operation, Subst
     }
 
 
-def _together(site: Site) -> dict[tf.Operation, Substitute]:
+def _synchronized(site: Site) -> dict[tf.Operation, Substitute]:
     def fused(op: tf.Operation, inputs: list[tf.Tensor], attributes: kernels.Attributes) -> Any:
         x, gamma, beta, *_ = inputs
-        return normalize_together(x, beta, gamma, attributes["epsilon"], unbiased=True)
+        return normalize_across_replicas(x, beta, gamma, attributes["epsilon"], unbiased=True)
 
     def unfused(op: tf.Operation, inputs: list[tf.Tensor], attributes: kernels.Attributes) -> Any:
-        (own,) = kernels.as_it_is(op, inputs, attributes)
+        (own,) = kernels.run_unchanged(op, inputs, attributes)
         return [tf.distribute.get_replica_context().all_reduce("MEAN", own)]
 
     ops = site.mean.reductions | site.variance.reductions
@@ -144,18 +146,18 @@ def _source_of(
 ) -> tf.Tensor | None:
     """Follows an assignment back to the tensor that it shares with the ops which the net uses."""
     op = assignment
-    while len(ways := _ways(op, computation)) == 1:
-        is_deviation = op.type == "Sqrt" or ways[0].op.type == "Sqrt"
-        op = ways[0].op
+    while len(inputs := _value_inputs(op, computation)) == 1:
+        is_deviation = op.type == "Sqrt" or inputs[0].op.type == "Sqrt"
+        op = inputs[0].op
         # Renormalisation stores `sqrt(variance + epsilon)`.
         if op in used and not is_deviation:
-            return ways[0]
+            return inputs[0]
     return None
 
 
-def _ways(op: tf.Operation, computation: Computation) -> list[tf.Tensor]:
+def _value_inputs(op: tf.Operation, computation: Computation) -> list[tf.Tensor]:
     """Returns the inputs that depend on the values of the images, and not on their size alone."""
-    return [x for x in op.inputs if x.op in computation.of_values]
+    return [x for x in op.inputs if x.op in computation.value_dependent_ops]
 
 
 def _reductions(x: tf.Tensor, computation: Computation) -> frozenset[tf.Operation]:
@@ -164,13 +166,13 @@ def _reductions(x: tf.Tensor, computation: Computation) -> frozenset[tf.Operatio
         return frozenset([x.op] if x.value_index and x.op.get_attr("is_training") else [])
 
     def behind(op: tf.Operation) -> list[tf.Operation]:
-        return [] if op.type in _REDUCTIONS else [x.op for x in _ways(op, computation)]
+        return [] if op.type in _REDUCTIONS else [x.op for x in _value_inputs(op, computation)]
 
     ends = frozenset(op for op in walks.post_order([x.op], behind) if not behind(op))
     return ends if all(op.type in ("Mean", "Sum") for op in ends) else frozenset()
 
 
-def _is_the_last(assignment: tf.Operation) -> bool:
+def _stores_final_statistic(assignment: tf.Operation) -> bool:
     """Debiasing and renormalisation keep further variables, which inference does not read."""
     name = state.variable_of(assignment).name
     return not re.search(r"(biased|renorm_\w+|moving_stddev)$", name)
@@ -178,14 +180,14 @@ def _is_the_last(assignment: tf.Operation) -> bool:
 
 def _mean_for(variance: Statistic, statistics: list[Statistic]) -> Statistic | None:
     """Returns the mean that a statistic is taken around, if it is a variance."""
-    own, near = variance.of_batch, set(variance.reductions)
+    own, near = variance.batch_value, set(variance.reductions)
     if own.op.type in kernels.FUSED_NORMS:
-        return next((s for s in statistics if s.of_batch is own.op.outputs[1] is not own), None)
+        return next((s for s in statistics if s.batch_value is own.op.outputs[1] is not own), None)
     reduced = [op.inputs[0].op for op in variance.reductions]
     near.update(walks.post_order(reduced, lambda op: walks.producers(op) * (op.type in _CENTERING)))
     size = own.shape.num_elements()
     others = (
-        s for s in statistics if s is not variance and s.of_batch.shape.num_elements() == size
+        s for s in statistics if s is not variance and s.batch_value.shape.num_elements() == size
     )
     return next(
         (s for s in others if s.reductions <= near and s.reductions != variance.reductions), None
@@ -194,10 +196,10 @@ def _mean_for(variance: Statistic, statistics: list[Statistic]) -> Statistic | N
 
 def _decay(statistic: Statistic, computation: Computation) -> float:
     """Returns what a stored 1 becomes when the batch has a 0."""
-    assignment, of_batch = statistic.assignments[0], statistic.of_batch
+    assignment, batch_value = statistic.assignments[0], statistic.batch_value
 
     def behind(op: tf.Operation) -> list[tf.Operation]:
-        return [] if op is of_batch.op or op.type in SIZES else walks.producers(op)
+        return [] if op is batch_value.op or op.type in SIZES else walks.producers(op)
 
     ops, own = list(walks.post_order([assignment], behind)), state.variable_of(assignment)
     variables = {
@@ -207,10 +209,12 @@ def _decay(statistic: Statistic, computation: Computation) -> float:
     }
     sizes = [op.outputs[0] for op in ops if op.type in SIZES]
     values = [
-        tf.zeros(of_batch.shape, of_batch.dtype),
+        tf.zeros(batch_value.shape, batch_value.dtype),
         *(2 * tf.ones(x.shape, x.dtype) for x in sizes),
     ]
-    replay = computation.replay(variables=variables, waits=False).given([of_batch, *sizes], values)
+    replay = computation.replay(variables=variables, waits=False).given(
+        [batch_value, *sizes], values
+    )
     new = state.ASSIGNMENTS[assignment.type](*replay.tensors(assignment.inputs))
     return round(float(tf.reduce_mean(new)), 6)
 

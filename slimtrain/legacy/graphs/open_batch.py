@@ -13,7 +13,7 @@ _SHAPE_INPUT = {"Conv2DBackpropInput": 0, "RandomUniform": 0, "Reshape": 1}
 _TRIAL = 1009
 
 
-def opened(fixed: Computation) -> Computation:
+def with_any_batch_size(fixed: Computation) -> Computation:
     """Returns the graph for batches of any size, or as it is if it only works for its own."""
     if not (fixed.batch_size and _gives_rows(fixed)):
         return fixed
@@ -38,7 +38,7 @@ def _for_batch(fixed: Computation, size: int | None) -> Computation:
                 rest = tf.get_static_value(shape)[1:]
                 inputs[shape.name] = tf.concat([tf.shape(x, shape.dtype)[:1], rest], 0)
         tf.import_graph_def(editor.graph_def(), inputs, name="")
-    return Computation.of(Editor(graph.as_graph_def(), fixed.roots))
+    return Computation.from_editor(Editor(graph.as_graph_def(), fixed.roots))
 
 
 def _shapes_of_batches(fixed: Computation) -> list[tf.Tensor]:
@@ -46,9 +46,9 @@ def _shapes_of_batches(fixed: Computation) -> list[tf.Tensor]:
     found = []
     for op in fixed.ops(*_SHAPE_INPUT):
         shape = op.inputs[_SHAPE_INPUT[op.type]]
-        data = [x for x in op.inputs if x.op in fixed.of_input]
-        is_of_batch = _has_rows(data[0], fixed) if data else "dropout" in op.name.lower()
-        if is_of_batch and shape.op.type == "Const" and len(shape.consumers()) == 1:
+        data = [x for x in op.inputs if x.op in fixed.input_dependent_ops]
+        is_batched = _has_rows(data[0], fixed) if data else "dropout" in op.name.lower()
+        if is_batched and shape.op.type == "Const" and len(shape.consumers()) == 1:
             found += [shape] if [*tf.get_static_value(shape)[:1]] == [fixed.batch_size] else []
     return found
 
@@ -62,7 +62,7 @@ def _gives_rows(computation: Computation) -> bool:
 
 
 def _keeps_rows_apart(trial: Computation) -> bool:
-    values = [op.outputs[0] for op in trial.of_input if op.outputs]
+    values = [op.outputs[0] for op in trial.input_dependent_ops if op.outputs]
     firsts = [x.shape[0] if x.shape.rank else None for x in values if x.dtype.is_floating]
     takes_moments = any(op.get_attr("is_training") for op in trial.ops(*kernels.FUSED_NORMS))
     return all(first and first % _TRIAL == 0 for first in firsts) and not takes_moments

@@ -16,15 +16,15 @@ LAYERS = {"Conv2DBackpropInput": 2} | dict.fromkeys(
     ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul", "QuantizedConv2D"), 0
 )
 RESHAPES = ("Identity", "PlaceholderWithDefault", "Reshape", "Squeeze")
-_SQUASHES = ("Sigmoid", "Softmax")
+_PROBABILITY_OPS = ("Sigmoid", "Softmax")
 # What stands between a net's last kernel and its output.
-_FINISHES = re.compile(
+_OUTPUT_OPS = re.compile(
     r"Add(V2)?|BiasAdd|Mul|Mean|\w+Pool|Relu6?|Tanh|Resize\w+|BatchToSpaceND|FusedBatchNorm\w*"
-    rf"|Switch|Merge|DepthToSpace|{'|'.join(RESHAPES + _SQUASHES)}"
+    rf"|Switch|Merge|DepthToSpace|{'|'.join(RESHAPES + _PROBABILITY_OPS)}"
 )
 _SOURCES = re.compile(r"Placeholder(V2)?|QueueDequeue\w*|IteratorGetNext\w*|Unstage")
 _BACKWARD = re.compile(r"(^|/)gradients(_\d+)?/|(^|/)gradient_tape/")
-_OF_A_LOSS = re.compile(r"loss|entropy", re.IGNORECASE)
+_LOSS_NAME = re.compile(r"loss|entropy", re.IGNORECASE)
 _NO_RESULT = re.compile(r"NoOp|Assert|Switch|\w*Summary\w*|Assign\w*|Shape|Size|Rank")
 
 
@@ -63,7 +63,7 @@ class Ports:
     def outputs(self, source: str) -> list[str]:
         """Returns the likely results of an input: the graph's ends, or in a trainer's the net's."""
         reached = self._after([node_of(source)]) - self._backward
-        if not self._backward and not any(map(_OF_A_LOSS.search, reached)):
+        if not self._backward and not any(map(_LOSS_NAME.search, reached)):
             ends = [n for n in self.nodes if n in reached and n not in self._awaited]
             return [
                 n
@@ -105,12 +105,12 @@ class Ports:
     def _after(self, names: Iterable[str]) -> set[str]:
         return set(post_order(names, self._readers.__getitem__))
 
-    def _finishes(self, name: str) -> list[str]:
+    def _output_readers(self, name: str) -> list[str]:
         return [
             reader
             for reader in dict.fromkeys(self._readers[name])
-            if _FINISHES.fullmatch(self.nodes[reader].op) and reader not in self._backward
-            if not _OF_A_LOSS.search(reader) and not self._takes_labels(reader, name)
+            if _OUTPUT_OPS.fullmatch(self.nodes[reader].op) and reader not in self._backward
+            if not _LOSS_NAME.search(reader) and not self._takes_labels(reader, name)
         ]
 
     def _takes_labels(self, name: str, besides: str) -> bool:
@@ -119,9 +119,11 @@ class Ports:
 
     def _end_after(self, layer: str) -> str:
         """A softmax that follows the layer, if one does, and then as far as there is one way on."""
-        following = post_order([layer], self._finishes)
-        name = next((n for n in following if self.nodes[n].op in _SQUASHES), layer)
-        while len(ways := self._finishes(name)) == 1 and not self._is_for_a_loss(ways[0], name):
+        following = post_order([layer], self._output_readers)
+        name = next((n for n in following if self.nodes[n].op in _PROBABILITY_OPS), layer)
+        while len(ways := self._output_readers(name)) == 1 and not self._is_for_a_loss(
+            ways[0], name
+        ):
             name = ways[0]
         return name
 

@@ -160,25 +160,27 @@ class Replay:
 
     def _while(
         self,
-        goes_on: Callable[["Replay", list[Value]], tf.Tensor],
-        turn: Callable[["Replay", list[Value]], list[Value]],
+        should_continue: Callable[["Replay", list[Value]], tf.Tensor],
+        iterate: Callable[["Replay", list[Value]], list[Value]],
         first: list[Value],
         shapes: list[tf.TensorShape],
     ) -> list[Value]:
         """Each turn gets a pass with a seed of its own."""
 
-        def of_turn(number: tf.Tensor) -> Replay:
-            return dataclasses.replace(self, seed=self.seed and self.seed.of_turn(number))
+        def for_iteration(number: tf.Tensor) -> Replay:
+            return dataclasses.replace(self, seed=self.seed and self.seed.for_iteration(number))
 
         def body(number: tf.Tensor, values: list[Value]) -> tuple[tf.Tensor, list[Value]]:
-            return number + 1, list(map(_within, turn(of_turn(number), values), invariants))
+            return number + 1, list(
+                map(_within, iterate(for_iteration(number), values), invariants)
+            )
 
         invariants = [
             x.shape.most_specific_compatible_shape(shape) if tf.is_tensor(x) else None
             for x, shape in zip(first, shapes, strict=True)
         ]
         return tf.while_loop(
-            lambda number, values: goes_on(of_turn(number), values),
+            lambda number, values: should_continue(for_iteration(number), values),
             body,
             (tf.constant(0), first),
             (tf.TensorShape([]), [tf.TensorShape(shape) for shape in invariants]),
@@ -189,7 +191,7 @@ class Replay:
 
         def call(attribute: str | None, outer: Replay, arguments: list[Value]) -> list[Value]:
             graph = internals.function_of(op, op.get_attr(attribute).name if attribute else op.type)
-            seed = outer.seed and outer.seed.of_op(op)
+            seed = outer.seed and outer.seed.for_op(op)
             inner = Replay(ControlFlow(graph), {}, seed, self.assigns, self.waits, self.dtype)
             inner = inner.given(graph.inputs, arguments)
             inner.run(graph.control_outputs)

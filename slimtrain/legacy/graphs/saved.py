@@ -24,8 +24,8 @@ from slimtrain.legacy.graphs.blueprint import (
     Blueprint,
     Declaration,
     Mode,
+    drop_unrelated,
     is_step_counter,
-    keep_related,
 )
 from slimtrain.legacy.graphs.computation import Computation
 from slimtrain.legacy.graphs.editor import INPUT, Editor, Roots, node_of, tensor_of
@@ -34,7 +34,7 @@ from slimtrain.legacy.graphs.ports import Ports
 
 _KEYS = tf.compat.v1.GraphKeys
 # Of variables that no optimizer trained, for a graph that does not say which those are.
-_MEASURED = re.compile(r"moving_|MovingAverage|(mean|variance|/min|/max)$")
+_STATISTIC_NAME = re.compile(r"moving_|MovingAverage|(mean|variance|/min|/max)$")
 
 
 def from_graph(
@@ -93,13 +93,13 @@ class SavedGraph:
         path = files.normalize(path)
         if not path.endswith((".meta", ".pb", ".pbtxt")):
             path = graph_of(open_any(path)) or _without_graph(path)
-        with files.reporting(f"read {path}", "Check the path."):
-            data = files.read_bytes(path)
+        data = files.read_bytes(path)
         message = MetaGraphDef() if path.endswith(".meta") else GraphDef()
         try:
-            text_format.Parse(data, message) if path.endswith(
-                ".pbtxt"
-            ) else message.ParseFromString(data)
+            if path.endswith(".pbtxt"):
+                text_format.Parse(data, message)
+            else:
+                message.ParseFromString(data)
         except (DecodeError, UnicodeDecodeError, text_format.ParseError):
             message.Clear()
         meta = message if isinstance(message, MetaGraphDef) else MetaGraphDef(graph_def=message)
@@ -126,7 +126,7 @@ class SavedGraph:
     def spec_of(self, tensor: str) -> tf.TensorSpec:
         return self._editor(Roots([self._known(tensor)])).spec_of(tensor)
 
-    def the_input(self, given: str | None = None) -> str:
+    def resolve_input(self, given: str | None = None) -> str:
         if given:
             return self._known(given)
         if len(found := self.ports.inputs) != 1:
@@ -147,7 +147,7 @@ class SavedGraph:
         """Returns the net between an input and some outputs. The arguments are `from_graph`'s."""
         if isinstance(outputs, str):
             raise UserError(f"outputs is a list of names. Pass [{outputs!r}].")
-        source = self.the_input(input)
+        source = self.resolve_input(input)
         if not (outputs := [self._known(name) for name in outputs or self.ports.outputs(source)]):
             raise UserError(
                 f"nothing in {self.path} is computed from {source}. Name another input."
@@ -161,13 +161,13 @@ class SavedGraph:
             spec = tf.TensorSpec(
                 [spec.shape[0] if spec.shape.rank else None, *input_shape], spec.dtype
             )
-        editor.cut_at(source, spec)
+        editor.set_input(source, spec)
         for name, value in (feeds or {}).items():
             editor.feed(self._known(name), value)
         if INPUT not in {node.name for node in editor.needed(editor.roots.outputs)}:
             likely = self.listed(self.ports.inputs)
             raise UserError(f"the outputs do not depend on {source}. Name another input.{likely}")
-        keep_related(editor)
+        drop_unrelated(editor)
         inference, training = (self._mode(editor.copy(), mode) for mode in (False, True))
         if inference.computation.graph_def() == training.computation.graph_def():
             training = inference
@@ -193,10 +193,13 @@ class SavedGraph:
         checkpoint = checkpoints.open_checkpoint(path or self.path)
         names = {name: self.stored_name(name) for name in blueprint.variables}
         shapes = {name: tuple(declared.shape) for name, declared in blueprint.variables.items()}
-        if misfits := [s for name, s in names.items() if checkpoint.shapes.get(s) != shapes[name]]:
+        if mismatched := [
+            s for name, s in names.items() if checkpoint.shapes.get(s) != shapes[name]
+        ]:
             raise UserError(
                 f"{checkpoint.path} lacks these variables of {self.path}, or has them in another "
-                f"shape:\n{errors.listing(misfits)}\nName the checkpoint that belongs to the graph."
+                f"shape:\n{errors.listing(mismatched)}\n"
+                "Name the checkpoint that belongs to the graph."
             )
         stored = checkpoint.read(names.values())
         dtypes = {name: declared.dtype for name, declared in blueprint.variables.items()}
@@ -205,22 +208,23 @@ class SavedGraph:
     def _editor(self, roots: Roots) -> Editor:
         """The learned constants become the variables that they were."""
         nodes = [
-            self._thawed(n) if n.name in self.constants else n for n in self.meta.graph_def.node
+            self._as_variable(n) if n.name in self.constants else n
+            for n in self.meta.graph_def.node
         ]
         graph = self.meta.graph_def
         return Editor(GraphDef(node=nodes, versions=graph.versions, library=graph.library), roots)
 
-    def _thawed(self, constant: NodeDef) -> NodeDef:
+    def _as_variable(self, constant: NodeDef) -> NodeDef:
         node, value = NodeDef(name=constant.name, op="VariableV2"), self.constants[constant.name]
         node.attr["dtype"].type = value.dtype
         node.attr["shape"].shape.CopyFrom(value.tensor_shape)
         return node
 
     def _mode(self, editor: Editor, training: bool) -> Mode:
-        modes.feed_switches(editor, training)
+        modes.feed_training_flags(editor, training)
         if not training:
             modes.remove_dropout(editor)
-        for node in modes.unfed(editor):
+        for node in modes.unfed_placeholders(editor):
             if not re.search(r"keep_?prob", node.name, re.IGNORECASE):
                 raise UserError(
                     f"the outputs need the placeholder {node.name} too. Give its value in `feeds`, "
@@ -228,7 +232,7 @@ class SavedGraph:
                 )
             editor.feed(node.name, 1.0)
         screening.check_stored(editor.graph_def())
-        return Mode.of_list(open_batch.opened(Computation.of(editor)))
+        return Mode.from_outputs(open_batch.with_any_batch_size(Computation.from_editor(editor)))
 
     def _declared(self, all_modes: Sequence[Mode]) -> dict[str, Declaration]:
         used = {op.name: op for mode in all_modes for op in mode.computation.variables}
@@ -240,7 +244,7 @@ class SavedGraph:
             name for name in self.ports.nodes if name in used and not is_step_counter(name)
         ):
             shape, dtype = norms.shape_and_type(used[name])
-            is_trained = name in trained if trained else not _MEASURED.search(name)
+            is_trained = name in trained if trained else not _STATISTIC_NAME.search(name)
             found[name] = Declaration(shape.as_list(), dtype.name, is_trained and dtype.is_floating)
         return found
 

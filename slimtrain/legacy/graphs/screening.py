@@ -10,18 +10,26 @@ from slimtrain.legacy.graphs.replay import STATEFUL
 from slimtrain.legacy.graphs.walks import post_order
 
 # These reach outside the graph, though TensorFlow takes most of them for mere functions.
-_OUTWARD = re.compile(r"File|PyFunc|Debug|ImmutableConst|Dataset|Remote|Restore|Save|Vocab|Xla")
-_OF_OWN_CODE = ("EagerPyFunc", "PrintV2", "PyFunc", "ReadFile", "Timestamp")
+_EXTERNAL_OPS = re.compile(
+    r"File|PyFunc|Debug|ImmutableConst|Dataset|Remote|Restore|Save|Vocab|Xla"
+)
+_ALLOWED_IN_USER_CODE = ("EagerPyFunc", "PrintV2", "PyFunc", "ReadFile", "Timestamp")
 
 
 def unrunnable(graph: GraphDef) -> Iterator[NodeDef]:
     """Yields the nodes that need a session's state, as a queue, a table or an iterator does."""
-    return (node for node in _reached(graph) if keeps_state(node) and node.op not in _OF_OWN_CODE)
+    return (
+        node
+        for node in _reached(graph)
+        if keeps_state(node) and node.op not in _ALLOWED_IN_USER_CODE
+    )
 
 
 def check_stored(graph: GraphDef) -> None:
     """Refuses a graph from a file if it would do anything but compute."""
-    for node in (node for node in _reached(graph) if keeps_state(node) or _OUTWARD.search(node.op)):
+    for node in (
+        node for node in _reached(graph) if keeps_state(node) or _EXTERNAL_OPS.search(node.op)
+    ):
         raise UserError(
             f"the graph needs {node.name}, a {node.op} op. A stored graph may only compute: it "
             "may not use files, queues, tables or Python. Name an input after that node."

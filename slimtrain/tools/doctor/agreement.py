@@ -21,7 +21,7 @@ LIMIT = 1e-4
 _BATCH, _SIDE, _CLASSES = 8, 16, 5
 
 
-def with_the_cpu(config: DeploymentConfig, jit_compile: bool | None) -> Iterator[Finding]:
+def compare_with_cpu(config: DeploymentConfig, jit_compile: bool | None) -> Iterator[Finding]:
     """Yields a finding for each clone's own passes, for the steps of all, and for their dropout."""
     random = np.random.default_rng(0)
     batches = [[_batch(random) for _ in range(config.total_clones)] for _ in range(STEPS)]
@@ -33,10 +33,10 @@ def with_the_cpu(config: DeploymentConfig, jit_compile: bool | None) -> Iterator
     for name, variable in plain.model_variables.items():
         tested.model_variables[name].assign(variable.numpy())
     with devices.full_float32():
-        yield from _each_by_itself(plain, tested, own)
-        yield _all_together(plain, tested, batches, own)
+        yield from _check_gradients(plain, tested, own)
+        yield _check_training(plain, tested, batches, own)
     if config.total_clones > 1:
-        yield _dropout(tested)
+        yield _check_dropout(tested)
 
 
 def _batch(random: np.random.Generator) -> dict[str, tf.Tensor]:
@@ -72,7 +72,7 @@ def _loss(model: keras.Model, batch: dict[str, tf.Tensor]) -> tf.Tensor:
     return losses.softmax_cross_entropy(batch["label"], model(batch["image"], training=True))
 
 
-def _each_by_itself(
+def _check_gradients(
     plain: learning.TrainStep, tested: learning.TrainStep, own: Sequence[Any]
 ) -> Iterator[Finding]:
     def pass_of(step: learning.TrainStep) -> gradients.Pass:
@@ -85,12 +85,14 @@ def _each_by_itself(
         expected = [list(map(pass_of(plain), group)) for group in own]
     found = list(map(tested.compiler.on_clones(pass_of(tested)), own))
     for clone, device in enumerate(tested.config.clone_devices or ["CPU:0"]):
-        gap = _gap([row[clone][1] for row in found], [row[clone][1] for row in expected])
-        text = f"The gradients of {STEPS} batches are off the CPU's by {gap:.1g}."
-        yield Finding(device.rpartition("device:")[2], text, gap <= LIMIT)
+        error = _relative_error(
+            [row[clone][1] for row in found], [row[clone][1] for row in expected]
+        )
+        text = f"The gradients of {STEPS} batches are off the CPU's by {error:.1g}."
+        yield Finding(device.rpartition("device:")[2], text, error <= LIMIT)
 
 
-def _all_together(
+def _check_training(
     plain: learning.TrainStep,
     tested: learning.TrainStep,
     batches: Sequence[Any],
@@ -110,13 +112,15 @@ def _all_together(
         config.strategy.experimental_local_results(backing(tested.variables[n])) for n in names
     )
     expected = moves([plain.variables[name] for name in names])
-    gap = float(np.max([_gap(moves(ones), expected) for ones in zip(*copies, strict=True)]))
+    error = float(
+        np.max([_relative_error(moves(ones), expected) for ones in zip(*copies, strict=True)])
+    )
     where = errors.counted(config.total_clones, "device")
-    text = f"What {STEPS} steps on {where} have learned is off the CPU's by {gap:.1g}."
-    return Finding("Training", text, gap <= LIMIT)
+    text = f"What {STEPS} steps on {where} have learned is off the CPU's by {error:.1g}."
+    return Finding("Training", text, error <= LIMIT)
 
 
-def _dropout(tested: learning.TrainStep) -> Finding:
+def _check_dropout(tested: learning.TrainStep) -> Finding:
     config = tested.config
     with config.scope():
         dropout = Dropout("dropout")
@@ -132,7 +136,7 @@ def _dropout(tested: learning.TrainStep) -> Finding:
     return Finding("Dropout", text, count == config.total_clones)
 
 
-def _gap(found: Any, expected: Any) -> float:
+def _relative_error(found: Any, expected: Any) -> float:
     """Returns the length of the difference over that of what was expected."""
     found, expected = (
         np.concatenate([*map(np.ravel, tf.nest.flatten(x))]) for x in (found, expected)

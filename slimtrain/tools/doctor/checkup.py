@@ -16,7 +16,7 @@ from slimtrain.flags.doctor import Doctor
 from slimtrain.model_deploy import DeploymentConfig, cluster, nvidia
 from slimtrain.tools.doctor import Finding, agreement, speed, storage
 
-_OF_DEVICES = ("nvidia-cudnn-cu12", "nvidia-nccl-cu12", "tensorflow-tpu", "libtpu")
+_ACCELERATOR_PACKAGES = ("nvidia-cudnn-cu12", "nvidia-nccl-cu12", "tensorflow-tpu", "libtpu")
 
 
 def examine(options: Doctor) -> int:
@@ -39,10 +39,10 @@ def _findings(options: Doctor) -> Iterator[Finding]:
     config = _deploy(options, len(gpus))
     yield Finding("Devices", f"{config.hardware} {os.cpu_count()} CPU cores. Strategy: {config}.")
     with config.explaining_lost_tasks():
-        yield from agreement.with_the_cpu(config, options.jit_compile)
+        yield from agreement.compare_with_cpu(config, options.jit_compile)
         if options.train_dir:
-            yield from storage.of_folder(options.train_dir, config)
-        yield from speed.of_step_and_input(options, config)
+            yield from storage.check_folder(options.train_dir, config)
+        yield from speed.time_step_and_input(options, config)
 
 
 def _versions() -> str:
@@ -52,7 +52,7 @@ def _versions() -> str:
         "TensorFlow": tf.__version__,
         "Keras": keras.__version__,
     }
-    for package in _OF_DEVICES:
+    for package in _ACCELERATOR_PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     return ", ".join(f"{name} {version}" for name, version in versions.items())

@@ -25,22 +25,22 @@ _CLASSES = 1000
 _PHOTO = (500, 375)
 
 
-def of_step_and_input(options: Doctor, config: DeploymentConfig) -> Iterator[Finding]:
+def time_step_and_input(options: Doctor, config: DeploymentConfig) -> Iterator[Finding]:
     """Both are in images a second for this worker."""
     backbone = nets.spec(options.model_name)
     side = options.image_size or backbone.image_size
-    taken, mode = _images_taken(options, config, (side, side, backbone.channels))
+    step_rate, mode = _step_throughput(options, config, (side, side, backbone.channels))
     what = f"{backbone.name} at {side} pixels in {options.precision}{', compiled' * mode.xla}"
-    seconds = options.batch_size * config.num_clones / taken
-    yield Finding("Step", f"{taken:,.1f} images/s, {seconds:.3f} s a step: {what}.")
+    seconds = options.batch_size * config.num_clones / step_rate
+    yield Finding("Step", f"{step_rate:,.1f} images/s, {seconds:.3f} s a step: {what}.")
     with _source(options.dataset_dir) as source, source.explaining_errors():
-        given = _images_given(options, config, source, side)
-    verdict = "keeps up with the step" if given > taken else "would hold the step back"
+        input_rate = _input_throughput(options, config, source, side)
+    outcome = "keeps up with the step" if input_rate > step_rate else "would hold the step back"
     origin = source.description if options.dataset_dir else "made-up photos"
-    yield Finding("Input", f"{given:,.1f} images/s from {origin}, which {verdict}.")
+    yield Finding("Input", f"{input_rate:,.1f} images/s from {origin}, which {outcome}.")
 
 
-def _images_taken(
+def _step_throughput(
     options: Doctor, config: DeploymentConfig, shape: tuple[int, ...]
 ) -> tuple[float, Mode]:
     with config.scope(), precision(options.precision):
@@ -68,7 +68,7 @@ def _seconds_for(steps: int, stepper: Stepper) -> float:
     return time.perf_counter() - began
 
 
-def _images_given(
+def _input_throughput(
     options: Doctor, config: DeploymentConfig, source: datasets.Source, side: int
 ) -> float:
     prepare = preprocessing.get_preprocessing(options.model_name, is_training=True)

@@ -17,7 +17,7 @@ from slimtrain.tools.doctor import Finding
 _MEBIBYTES = 16
 
 
-def of_folder(train_dir: str, config: DeploymentConfig) -> Iterator[Finding]:
+def check_folder(train_dir: str, config: DeploymentConfig) -> Iterator[Finding]:
     """The chief locks and saves, and every worker reads that back."""
     train_dir = files.normalize(train_dir)
     folder = os.path.join(train_dir, config.exchange(f"doctor-{uuid.uuid4().hex[:8]}")[0])

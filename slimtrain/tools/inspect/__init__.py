@@ -19,15 +19,19 @@ def inspect(options: Inspection) -> None:
         print(json.dumps(exported.metadata, indent=2))
         return
     report = report_on(exported or open_any(options.checkpoint_path))
-    print(json.dumps(report, indent=2) if options.json else text.of(report, options.list_variables))
+    print(
+        json.dumps(report, indent=2)
+        if options.json
+        else text.format_report(report, options.list_variables)
+    )
 
 
 def report_on(checkpoint: checkpoints.Checkpoint) -> dict[str, Any]:
     """Returns all that is known, as `--json` prints it."""
     non_finite = contents.non_finite(checkpoint)
-    graph, of_graph = contents.describe_graph(checkpoint)
+    graph, graph_warnings = contents.describe_graph(checkpoint)
     found, warnings = models.models_in(checkpoint, graph)
-    warnings += of_graph
+    warnings += graph_warnings
     if non_finite:
         warnings.insert(
             0,

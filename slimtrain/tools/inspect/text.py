@@ -10,7 +10,7 @@ _MOST_SCOPES = 40
 _MOST_CLASS_NAMES = 8
 
 
-def of(report: dict[str, Any], list_variables: bool) -> str:
+def format_report(report: dict[str, Any], list_variables: bool) -> str:
     step = report["global_step"]
     head = [
         ("Checkpoint", report["path"]),
@@ -65,14 +65,14 @@ def _model(model: dict[str, Any]) -> str:
         ("Scope", (model["scope"] or "none") + (f" (outer scope {outer})" if outer else "")),
         ("Classes", classes),
     ]
-    rows += (_of_classifier if "image_size" in model else _of_segmenter)(model)
+    rows += (_classifier_rows if "image_size" in model else _segmenter_rows)(model)
     lines = [console.table(rows)]
     if command := model["fine_tune_command"]:
         lines += ["", "To fine-tune it, set DATASET_DIR and TRAIN_DIR, and run:", f"  {command}"]
     return "\n".join(lines)
 
 
-def _of_classifier(model: dict[str, Any]) -> list[tuple[str, str]]:
+def _classifier_rows(model: dict[str, Any]) -> list[tuple[str, str]]:
     return [
         ("Channels", str(model["channels"])),
         ("Image size", f"{model['image_size']}, {model['image_size_grounds']}"),
@@ -80,7 +80,7 @@ def _of_classifier(model: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _of_segmenter(model: dict[str, Any]) -> list[tuple[str, str]]:
+def _segmenter_rows(model: dict[str, Any]) -> list[tuple[str, str]]:
     assumed = [("Assumed", f"{', '.join(model['assumed'])}, which no shape tells")]
     return [("Task", model["task"]), *(assumed if model["assumed"] else [])]
 
