@@ -1,4 +1,4 @@
-"""The layers of a net that decides how much to compute: one counts flops, and one skips."""
+"""The layers of adaptive computation time: one counts flops, and one skips a unit."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from slimtrain.layers import BatchNormalization, Tensor, find_layers, serializab
 
 @serializable
 class Flops(keras.Layer):
-    """`cost` times the positions of a map, or those of them where `active` is 1, by example."""
+    """Counts each example's flops: `cost` for each position, or for each `active` one."""
 
     def __init__(self, cost: int, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"autocast": False})

@@ -1,4 +1,4 @@
-"""The pieces that lead from a net's last map to its logits."""
+"""The layers between a net's last feature map and its logits."""
 
 from collections.abc import Sequence
 

@@ -89,7 +89,7 @@ def identify(
 
 
 def _best(found: list[Identity]) -> list[Identity]:
-    """A shallow net's variables can all be in a deeper one's checkpoint, but leave others over."""
+    """Keeps the nets that leave the fewest weights unused: a shallow net fits a deeper one too."""
     return [
         identity
         for identity in found
@@ -120,7 +120,7 @@ def _usual_stem(spec: Backbone) -> Shapes:
 
 
 def _stem(spec: Backbone, channels: int, options: dict[str, Any]) -> Shapes:
-    """A net that records few end points has its head in its stem, and a checkpoint may lack it."""
+    """Returns the shapes of a net's first variables, without the head, which may be absent."""
     if not (stem := layouts.stem(spec, _MARKER, channels, **options)):
         raise UserError(f"{spec.name} has no variables, so no checkpoint is of it.")
     first, *others = stem.items()
@@ -129,7 +129,7 @@ def _stem(spec: Backbone, channels: int, options: dict[str, Any]) -> Shapes:
 
 @dataclasses.dataclass(frozen=True)
 class _Candidate:
-    """A net that may lie under `scope`. `stored` has the names below that."""
+    """A net that a checkpoint may hold under `scope`. `stored` has the shapes in that scope."""
 
     spec: Backbone
     scope: str
@@ -201,7 +201,7 @@ class _Candidate:
         return any(name.endswith("/gamma") for name in self.stored)
 
     def _size(self, wanted: Shapes, wanted_at: Callable[[int], Shapes]) -> int | None:
-        """A layer that takes a flattened map has inputs in proportion to the images' area."""
+        """Infers the image size from a dense layer whose inputs grow with the image's area."""
         name, *others = _mismatched(wanted, self.stored)
         stored = self.stored.get(name, ())
         if others or len(stored) != 2 or stored[1:] != wanted[name][1:]:
@@ -223,7 +223,7 @@ def _with_classes(shapes: Shapes, count: int) -> Shapes:
 
 
 def _without_auxiliary(shapes: Shapes) -> Shapes:
-    """A checkpoint may lack an auxiliary head, whose shapes also follow the training images."""
+    """Drops the auxiliary head, which may be absent and whose shapes depend on the image size."""
     return {name: shape for name, shape in shapes.items() if not _AUXILIARY.match(name)}
 
 

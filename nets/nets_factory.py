@@ -1,4 +1,4 @@
-"""Slim's door to the nets."""
+"""Slim's `get_network_fn`, for code that was written against it."""
 
 from typing import Any
 

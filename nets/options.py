@@ -19,7 +19,7 @@ def check_choice(option: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def check_kind(option: str, value: Any, default: Any) -> None:
-    """Holds a value to the kind of its default. The text "false" would otherwise count as true."""
+    """Checks that a value has its default's type. The text "false" would else count as true."""
     if isinstance(default, bool):
         fits, wanted = value in (True, False), "True or False"
     elif isinstance(default, int | float):
@@ -43,7 +43,7 @@ def check_positive(option: str, value: float) -> None:
 
 
 def listed(value: Any) -> tuple[Any, ...]:
-    """A list as a tuple. None or "" is an empty one, and anything else its only item."""
+    """Returns a list as a tuple, None or "" as an empty one, and anything else as one item."""
     if isinstance(value, list | tuple):
         return tuple(value)
     return () if value is None or value == "" else (value,)
@@ -60,7 +60,7 @@ def positive_ints(option: str, value: Any, length: int | None = None) -> tuple[i
 
 
 def grid_rates(multi_grid: Any, length: int) -> tuple[int, ...]:
-    """The factors on the dilations of a net's last layers."""
+    """Returns the `multi_grid` factors on the dilation of a net's last layers, by default 1."""
     return positive_ints("multi_grid", multi_grid, length) or (1,) * length
 
 
@@ -71,7 +71,7 @@ def scaled_depth(depth_multiplier: float, min_depth: int) -> Depth:
 
 
 class Atrous:
-    """Trades each further stride for dilation once the map is `output_stride` times smaller.
+    """Replaces strides by dilation once the feature map has reached `output_stride`.
 
     `stride` is the reduction so far. With an `output_stride` of None every stride stays.
     """

@@ -55,7 +55,7 @@ class NetSpec(Backbone):
 
 
 _SPECS: dict[str, Backbone] = {}
-# These are apart, since a checkpoint is never searched for them.
+# Hub models are kept separately, because `identify` does not look for them.
 _OF_HUBS: dict[str, Backbone] = {}
 
 
@@ -110,7 +110,7 @@ def is_of_a_hub(name: str) -> bool:
 
 
 def describe(name: str, record: Mapping[str, Any] | None = None) -> Backbone:
-    """Has a hub model's name stand for a run's `record` of it, or for what its files say now."""
+    """Registers a hub model under its name, from a run's `record` or else from its files."""
     _OF_HUBS[name] = HubBackbone.open(name, record)
     return _OF_HUBS[name]
 

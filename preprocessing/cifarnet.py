@@ -17,7 +17,7 @@ def preprocess_image(
     *,
     seed: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """Takes pixels from 0 to 255. `add_image_summaries` is for slim's callers: none is written."""
+    """Takes pixels from 0 to 255. `add_image_summaries` is accepted, as in slim, and ignored."""
     image = tf.cast(image, tf.float32)
     if use_grayscale:
         image = ops.grayscale(image)

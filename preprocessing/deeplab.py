@@ -120,7 +120,7 @@ def _scaled(size: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
 
 
 def _within_limit(size: tf.Tensor, own: tf.Tensor, least: tuple[int, int] | None) -> tf.Tensor:
-    """Evaluation keeps all of an image, so a thin one would grow along all its length."""
+    """Caps an enlarged size, since evaluation keeps the whole of even a very thin image."""
     grows = tf.reduce_any(tf.maximum(size, least or 1) > own)
     return tf.where(grows, size_in_range(size, None, limits.ENLARGED_SIDE), size)
 
@@ -150,7 +150,7 @@ def _resize(planes: Example, size: tf.Tensor) -> Example:
 
 
 def _shrink(planes: Example, side: int, spared: int) -> Example:
-    """Bilinear resizing would pass over most pixels of a large photo, and needs it as floats."""
+    """Downsamples a large image by area averaging, which aliases less than bilinear resizing."""
     size = _size(planes)
     longer = tf.reduce_max(size)
     scale = side / tf.cast(longer, tf.float32)

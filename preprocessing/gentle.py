@@ -12,7 +12,7 @@ _MOST_SHIFT = 0.08
 
 
 def crop_and_flip(image: tf.Tensor, seed: tf.Tensor, *, keep_size: bool = False) -> tf.Tensor:
-    """Keeps 35% of the area or more, in a shape within 4:3 of the image's, and mirrors half."""
+    """Crops at least 35% of the area, changing the aspect by up to 4:3, and flips at random."""
     shape_seed, corner_seed, flip_seed = ops.split_seed(seed, 3)
     low, high = (_LEAST_AREA, -math.log(_WIDEST)), (1.0, math.log(_WIDEST))
     area, log_aspect = tf.unstack(tf.random.stateless_uniform([2], shape_seed, low, high))

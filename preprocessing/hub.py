@@ -1,4 +1,4 @@
-"""The preprocessing that a hub model's own files state, which is Pillow's in PyTorch."""
+"""The preprocessing that a hub model's config files specify, resizing as Pillow does."""
 
 from typing import Any
 

@@ -148,7 +148,7 @@ def _amount(name: str, seed: tf.Tensor) -> tf.Tensor:
 
 
 def _saturated(images: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
-    """`tf.image.adjust_saturation` takes one factor for all, and this one for each image."""
+    """Does what `tf.image.adjust_saturation` does, but with a factor for each image."""
     value = tf.reduce_max(images, -1, keepdims=True)
     chroma = value - tf.reduce_min(images, -1, keepdims=True)
     return value - (value - images) * tf.clip_by_value(

@@ -6,7 +6,7 @@ from slimtrain.preprocessing import ops
 
 
 def draw(seed: tf.Tensor, mixup_alpha: float = 0.0, cutmix_alpha: float = 0.0) -> tf.Tensor:
-    """Returns the share that an image keeps, 1 for a cut or 0 for a blend, and the cut's centre.
+    """Draws the mixing weight, the method (1 for CutMix, 0 for Mixup) and the box's centre.
 
     The share is from `Beta(alpha, alpha)`. With both alphas above 0, each method has even odds.
     """

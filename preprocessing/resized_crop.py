@@ -36,7 +36,7 @@ def bilinear(
 
 @tf.autograph.experimental.do_not_convert
 def nearest(image: tf.Tensor, sizes: Sequence[tf.Tensor], box: Box) -> tf.Tensor:
-    """Is to labels what `bilinear` with `align_corners` is to their image."""
+    """Resizes labels by nearest neighbour and crops, to match `bilinear` with `align_corners`."""
 
     def interpolate(read: Callable[..., tf.Tensor], places: list[tf.Tensor]) -> tf.Tensor:
         return read(*(tf.floor(x + 0.5) for x in places))
@@ -79,7 +79,7 @@ def _sampled(
     interpolate: Callable[..., tf.Tensor],
     align_corners: bool,
 ) -> tf.Tensor:
-    """`interpolate(read, places)` does for some rows and columns what `op` does for all."""
+    """Resizes with `op` and crops. For a thin image, `interpolate` computes only the crop."""
     if not sizes:
         return ops.crop(image, *box)
 
@@ -125,7 +125,7 @@ def _filtered(image: tf.Tensor, size: tf.Tensor, box: Box, method: str) -> tf.Te
 
 
 def _gather(image: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-    """Takes both axes at once, since after either alone the other would still be whole."""
+    """Gathers rows and columns in one op, to avoid a large intermediate image."""
     height, width = tf.unstack(_size(image))
     rows = tf.minimum(tf.cast(rows, tf.int32), height - 1)
     columns = tf.minimum(tf.cast(columns, tf.int32), width - 1)

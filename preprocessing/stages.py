@@ -1,4 +1,4 @@
-"""A family's preprocessing in two stages, so that an accelerator is sent small integers."""
+"""Splits preprocessing into a host and a device stage, so that only uint8 is transferred."""
 
 import functools
 from collections.abc import Callable
@@ -12,11 +12,11 @@ from slimtrain.preprocessing import hub, inception, vgg
 
 
 class Stages(NamedTuple):
-    """In turn they give what the family's `preprocess_image` gives for a colour image.
+    """Two functions that together do what a family's `preprocess_image` does to an RGB image.
 
     Attributes:
-        on_host: Takes the arguments of that, and crops and resizes. Returns pixels from 0 to 255,
-            and a vector of what was drawn for the rest.
+        on_host: Crops and resizes, with the arguments of `preprocess_image`. Returns pixels from 0
+            to 255, and a vector of random values for `on_device`.
         on_device: Takes a batch of each, and does the rest.
     """
 
@@ -25,7 +25,7 @@ class Stages(NamedTuple):
 
     @staticmethod
     def of(family: str) -> "Stages | None":
-        """Returns None for the families of small images, and for a user's own."""
+        """Returns a family's stages, or None for those of small images and for a user's own."""
         if not is_of_a_hub(family):
             return _STAGES.get(family)
         net: Any = nets.spec(family)

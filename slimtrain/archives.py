@@ -39,7 +39,10 @@ _BY_HAND = "unpack it yourself and name what it holds."
 
 
 def is_archive(path: str, *, or_zip: bool = False) -> bool:
-    """Whether a file is a tar, compressed or not. Zips are asked for: a Keras model is one too."""
+    """Whether a file is a tar, compressed or not, or with `or_zip` a zip.
+
+    Zips do not count by default, because a `.keras` model is a zip too.
+    """
     is_tar = _decompressor(path) is not None or files.peek(path, 0, 262)[257:] == b"ustar"
     return is_tar or (or_zip and _is_zip(path))
 
@@ -64,7 +67,7 @@ def is_compressed(path: str) -> bool:
 
 
 def decompress(path: str, target: str) -> None:
-    """Writes what a compressed file holds."""
+    """Decompresses a gzip, bzip2 or xz file to `target`."""
     with tf.io.gfile.GFile(path, "rb") as file, open(target, "wb") as copy, _reporting_damage(path):
         stream = (_decompressor(path) or (lambda plain: plain))(file)
         while chunk := stream.read(_CHUNK):
@@ -88,7 +91,7 @@ def tar_members(name: str, path: str) -> Iterator[tuple[tarfile.TarInfo, IO[byte
 def check_inside(index: str, named: Iterable[str]) -> None:
     """Refuses a file from an archive, such as a list, if it names a path outside that archive.
 
-    Whoever made the archive could else have a private photo put into a report or into records.
+    Otherwise an archive's author could get a private photo copied into a report or into records.
     """
     home = os.path.join(os.path.abspath(_home()), "")
     if not os.path.abspath(index).startswith(home):
@@ -120,7 +123,7 @@ def _decompressor_for(start: bytes) -> Callable[[Any], Any] | None:
 
 
 def _key(path: str) -> str:
-    """Only both ends are read: to hash a dataset at every start would take minutes."""
+    """Hashes an archive's size, time and both ends. Hashing all of it would take minutes."""
     _, size, time = files.version(path)
     ends = files.peek(path, 0, _CHUNK) + files.peek(path, max(0, size - _CHUNK), _CHUNK)
     return hashlib.sha256(f"{size} {time}".encode() + ends).hexdigest()[:16]
@@ -151,7 +154,7 @@ def _reporting_damage(path: str) -> Iterator[None]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """To `tarfile`, a header that is missing or damaged is just the end of the archive."""
+    """Raises for a missing or damaged header, which `tarfile` takes for the archive's end."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
@@ -210,7 +213,10 @@ def _extract_zip(path: str, file: Any, folder: str, show_progress: Callable[[], 
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
-    """macOS and `zip` write UTF-8 without saying so, which Python takes for DOS's code page."""
+    """Returns a member's name, decoded as UTF-8 if it is valid as that.
+
+    macOS and `zip` write UTF-8 without setting its flag, and `zipfile` then assumes cp437.
+    """
     if not member.flag_bits & _ZIP_UTF8:
         with contextlib.suppress(UnicodeError):
             return member.filename.encode("cp437").decode()

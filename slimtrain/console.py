@@ -34,7 +34,7 @@ log.propagate = False
 
 
 def show(result: object) -> None:
-    """Prints a result above the progress bar. A file's name need not be valid in stdout's code."""
+    """Prints a result above the progress bar, escaping what stdout's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     tqdm.write(str(result).encode(encoding, "backslashreplace").decode(encoding), file=sys.stdout)
     sys.stdout.flush()
@@ -42,7 +42,7 @@ def show(result: object) -> None:
 
 @contextlib.contextmanager
 def verbosity(level: int | None) -> Iterator[None]:
-    """Sets for a while how much is logged, as `--verbosity` does. None leaves our own log as it is.
+    """Sets the log level within the block, as `--verbosity` does. None keeps the current one.
 
     Below 1, TensorFlow's Python log is held back: it repeats exceptions, or tells of tracing.
     """
@@ -66,7 +66,7 @@ def verbosity(level: int | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def native_stderr_muted() -> Iterator[None]:
-    """Discards what is written to the process's stderr, as C++ libraries do past any logger."""
+    """Discards what C++ libraries write directly to the process's stderr."""
     stderr = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:

@@ -1,4 +1,4 @@
-"""CSV files in which the user's text stays text."""
+"""Writes CSV files, escaping text that a spreadsheet would run as a formula."""
 
 import contextlib
 import csv

@@ -30,7 +30,7 @@ def is_url(path: str) -> bool:
 
 
 def shown(url: str) -> str:
-    """Returns a URL for a log: without its password, or its query's long values, such as keys."""
+    """Returns a URL that is safe to log: without its password or long query values."""
     url = re.sub(r"(?<=://)[^/?#]*@", "", url, count=1)
     return re.sub(r"([?&][^=&#]*=)[^&#]{12,}", r"\1...", url)
 
@@ -100,7 +100,7 @@ def _fetch(url: str, temporary: str, _: object) -> None:
 
 
 def _as_sent(response: requests.Response, **_: object) -> None:
-    """Some servers call a `.gz` file "gzip-encoded", and requests would then save it unpacked."""
+    """Keeps requests from decompressing a `.gz` file that the server labels gzip-encoded."""
     response.raw.headers.discard("Content-Encoding")
 
 
@@ -131,7 +131,7 @@ def failure(what: str, error: BaseException, cure: str) -> UserError:
 
 @contextlib.contextmanager
 def muted(logger: logging.Logger) -> Iterator[None]:
-    """A client's log repeats each try, and advises on arguments that our users cannot pass."""
+    """Silences an HTTP client's log, which repeats each retry and gives advice for programmers."""
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:

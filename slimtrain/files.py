@@ -51,7 +51,7 @@ def make_directory(path: str) -> None:
 
 
 def version(path: str) -> tuple[str, int, int]:
-    """Returns a file's full name, its size and its time."""
+    """Returns a file's real path, size and modification time, which tell if it has changed."""
     with reporting(f"read {path}", "Check the path."):
         return os.path.realpath(path) if is_local(path) else path, *size_and_time(path)
 
@@ -157,7 +157,7 @@ def append(path: str, text: str) -> None:
 
 
 def cache_directory() -> str:
-    """Returns where slimtrain keeps what it can make again. Only a named folder can be shared."""
+    """Returns the cache folder. The default one is private to the user."""
     if named := os.environ.get("SLIMTRAIN_CACHE"):
         return normalize(named)
     path = normalize(os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "slimtrain"))
@@ -168,5 +168,5 @@ def cache_directory() -> str:
 
 
 def cache_path(kind: str, key: object) -> str:
-    """Returns the place in the cache for a key, which is told from others by its `repr`."""
+    """Returns the path in the cache for a key, from a hash of the key's `repr`."""
     return os.path.join(cache_directory(), kind, hashlib.sha256(repr(key).encode()).hexdigest())

@@ -16,7 +16,7 @@ _NAMES = {
 
 
 def free_bytes() -> int:
-    """Returns the least of what the machine has free, and what a container or a job has left."""
+    """Returns the free memory of the machine, or of the process's cgroups if that is less."""
     return min([psutil.virtual_memory().available, *_left_under_limits()])
 
 

@@ -41,14 +41,14 @@ def attribute_defaults(op_type: str) -> dict[str, Any]:
 
 
 def is_stateful(op_type: str) -> bool:
-    """Whether TensorFlow knows the op, and as one that is no mere function of its inputs."""
+    """Whether TensorFlow registers the op type as stateful."""
     return bool((definition := op_def_registry.get(op_type)) and definition.is_stateful)
 
 
 def run_like(
     op: tf.Operation, inputs: Sequence[tf.Tensor], attributes: Mapping[str, Any]
 ) -> list[tf.Tensor]:
-    """Runs an op of another graph here, with other inputs and attributes, as tapes can see."""
+    """Runs a copy of another graph's op on new inputs and attributes, and records it on tapes."""
     flat = tuple(item for pair in attributes.items() for item in pair)
     if tf.executing_eagerly():
         plain = tuple(map(_without_shape_protos, flat))
@@ -74,7 +74,7 @@ def _without_shape_protos(value: Any) -> Any:
 
 
 def has_attribute(op: tf.Operation, name: str) -> bool:
-    """`op.node_def` would tell, and copy a constant's whole value to do so."""
+    """Whether an op has an attribute. Constants are skipped, as `node_def` copies their value."""
     return op.type != "Const" and name in op.node_def.attr
 
 
@@ -89,7 +89,7 @@ def function_of(op: tf.Operation, name: str) -> Any:
 
 
 def custom_gradient_name(op: tf.Operation) -> str | None:
-    """Returns the name of the gradient that takes the place of the op's usual one, if one does."""
+    """Returns the name of the op's custom gradient, or None if it has the usual one."""
     if has_attribute(op, "_gradient_op_type"):
         return op.get_attr("_gradient_op_type").decode()
     function = op.graph._get_function(op.type)
@@ -98,7 +98,7 @@ def custom_gradient_name(op: tf.Operation) -> str | None:
 
 @contextlib.contextmanager
 def old_classes() -> Iterator[None]:
-    """Within it, two classes that only TensorFlow 1 code meets behave as they did there."""
+    """Within the block, `Dimension` and `RefVariable` behave as they did in TensorFlow 1."""
     dimension, variable = tf.compat.v1.Dimension, private_module("ops.ref_variable").RefVariable
     before = dimension.__init__, variable.__hash__
 
@@ -151,7 +151,7 @@ def worker_being_served() -> int:
 
 
 def tf_variable(variable: keras.Variable) -> tf.Variable:
-    """Returns what holds the value. The public `value` may be a cast or a stand-in for it."""
+    """Returns the underlying `tf.Variable`. The public `value` may be a cast or a wrapper."""
     return variable._value
 
 
@@ -194,7 +194,7 @@ def operations(graph: tf.Graph) -> Iterator[tf.Operation]:
 
 @contextlib.contextmanager
 def op_determinism(is_on: bool) -> Iterator[None]:
-    """Does for a while what `enable_op_determinism` does for good, or undoes it."""
+    """Turns op determinism on or off within the block."""
     switch = {True: config.enable_op_determinism, False: config.disable_op_determinism}
     before = config.is_op_determinism_enabled()
     switch[is_on]()
@@ -206,9 +206,9 @@ def op_determinism(is_on: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def repeatable_names(what: str) -> Iterator[int]:
-    """Numbers the functions that are traced in here alike in each process. Yields the first number.
+    """Gives functions traced in the block the same names in each process. Yields the first id.
 
-    TensorFlow counts them with all the tensors so far, and XLA's cache goes by their names.
+    TensorFlow numbers them with a global counter, and XLA's cache is keyed by their names.
     """
     _traces[what] += 1
     first = (zlib.crc32(f"{what} {_traces[what]}".encode()) + 2**32) * 10**7

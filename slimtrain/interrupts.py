@@ -1,4 +1,4 @@
-"""Holding back the signals that end a run, until the step has ended and its work is saved."""
+"""Defers the signals that end a run until the step has ended and its work is saved."""
 
 import contextlib
 import signal
@@ -12,9 +12,9 @@ _OTHERS = ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 
 
 def stopping_signals() -> list[int]:
-    """Returns Ctrl-C, SIGTERM, and those others that would kill the process as things stand.
+    """Returns SIGINT, SIGTERM and the other signals that would currently kill the process.
 
-    So one that `nohup` has it ignore, or that the program handles itself, is left alone.
+    A signal that is ignored, as under `nohup`, or that has a handler already, is left out.
     """
     others = [getattr(signal, name) for name in _OTHERS if hasattr(signal, name)]
     fatal = [number for number in others if signal.getsignal(number) == signal.SIG_DFL]
@@ -22,7 +22,7 @@ def stopping_signals() -> list[int]:
 
 
 class Interrupts:
-    """While open, notes a signal in `received` in place of acting on it. A second Ctrl-C acts."""
+    """Within the block, records a signal in `received` and defers it, except a second Ctrl-C."""
 
     def __init__(self) -> None:
         self.received = 0
@@ -66,5 +66,5 @@ class Interrupts:
 
 
 def leave(number: int) -> NoReturn:
-    """Does what the signal asked for, now that the work is safe."""
+    """Exits as the deferred signal would have: by `KeyboardInterrupt`, or with its status."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

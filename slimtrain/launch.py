@@ -71,7 +71,7 @@ def _command(arguments: Sequence[str]) -> list[str]:
 
 @contextlib.contextmanager
 def _blocking_other_interfaces(cluster: dict[str, list[str]]) -> Iterator[None]:
-    """While one address of a port is taken, the system lets no script have all its addresses."""
+    """Binds each port on a spare loopback address, so that no task can bind it on 0.0.0.0."""
     with contextlib.ExitStack() as stack:
         for address in itertools.chain(*cluster.values()):
             port = int(address.rpartition(":")[2])

@@ -1,4 +1,4 @@
-"""The lock of a folder whose file system has none: a file that its holder keeps writing anew.
+"""A lock for file systems that have none: a file that its holder rewrites at intervals.
 
 The file's first line names the holder, and its second is the time of the last renewal.
 """
@@ -57,7 +57,7 @@ def holder(path: str) -> str:
 
 
 def is_current(path: str) -> bool:
-    """Whether the lease was renewed of late, with an allowance for clocks that differ."""
+    """Whether the lease was renewed recently, allowing for clock skew between hosts."""
     try:
         renewed = float(_read(path).partition("\n")[2])
     except ValueError:
@@ -66,7 +66,10 @@ def is_current(path: str) -> bool:
 
 
 def _wait_until_free(path: str) -> None:
-    """Watches for a renewal, and so need not trust another machine's clock."""
+    """Waits for an earlier lease to expire, and raises `HeldError` if it is renewed.
+
+    Watching the file avoids trusting another machine's clock.
+    """
     if not (first := _read(path)):
         return
     seconds, name = _MISSED * RENEWAL_SECONDS, first.partition("\n")[0]

@@ -74,7 +74,7 @@ def check_held(path: str) -> None:
 
 @contextlib.contextmanager
 def scratch_for(folder: str) -> Iterator[str]:
-    """Yields an empty folder in which to make a local `folder`, once no other process is doing so.
+    """Waits until no other process is building `folder`, and yields a temporary one for it.
 
     Where there are locks, what a killed process left is cleared away first.
     """
@@ -153,7 +153,7 @@ def _key(directory: str) -> str:
 
 
 def _is_gone(path: str) -> bool:
-    """A remote file that cannot be reached for a moment is not gone."""
+    """Whether a file is known not to exist. A network error does not count as that."""
     try:
         return not tf.io.gfile.exists(path)
     except tf.errors.OpError:

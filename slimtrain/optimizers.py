@@ -87,7 +87,7 @@ class Optimizer:
 
 @contextlib.contextmanager
 def _only_rows(rows: tf.Tensor, like: tf.Variable, handles: Sequence[tf.Tensor]) -> Iterator[None]:
-    """Undoes what happens to the other rows of some variables of one shape.
+    """After the block, restores all rows of the variables except `rows`.
 
     That makes a dense kernel do the work of a sparse one, which neither a GPU nor XLA has.
     """

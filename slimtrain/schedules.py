@@ -235,7 +235,7 @@ def _done(step: Any, decay_steps: int) -> tf.Tensor:
 
 
 def _wave(x: tf.Tensor) -> tf.Tensor:
-    """Falls from 1 at 0 to 0 at 1."""
+    """Returns half a cosine wave, which is 1 at `x = 0` and 0 at `x = 1`."""
     return 0.5 * (1 + tf.cos(math.pi * x))
 
 

@@ -1,4 +1,4 @@
-"""The line of a user's own code that a message is about."""
+"""Finds the line of a user's own code that caused an error, for use in messages."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ _NESTED = ("flags", "nets", "datasets", "preprocessing")
 
 @dataclasses.dataclass(frozen=True)
 class Line:
-    """As text it opens a message, and is empty if no line is known."""
+    """A line of source code. `str` gives a message's prefix, or "" if the line is unknown."""
 
     file: str = ""
     number: int = 0

@@ -46,7 +46,7 @@ def by_name(variables: Variables) -> dict[str, Variable]:
 
 
 def models_in(variables: Variables) -> list[keras.Layer]:
-    """Returns the model, or the models of a list. Mere variables have none."""
+    """Returns the Keras models and layers among `variables`, ignoring plain variables."""
     items = variables if isinstance(variables, list | tuple) else [variables]
     return [item for item in items if isinstance(item, keras.Layer)]
 

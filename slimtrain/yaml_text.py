@@ -1,4 +1,4 @@
-"""Parses YAML, with guards. Nothing here loads TensorFlow."""
+"""Parses YAML, refusing aliases, duplicate keys and deep nesting. It loads no TensorFlow."""
 
 import re
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ MAX_DEPTH = 20
 
 
 class Unquoted(str):
-    """A scalar as it was written, which its reader may take for a number or a truth value."""
+    """An unquoted scalar, which the caller may convert to a number or a boolean."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -39,7 +39,7 @@ class _Loader(yaml.SafeLoader):
 
 
 class _TextLoader(_Loader):
-    """YAML 1.1 would take 1e4 for text, 007 for 7, 3_4_2 for 342 and 2024-01-05 for a date."""
+    """Keeps scalars as text. YAML 1.1 would read 007 as 7, 3_4_2 as 342 and 1e4 as text."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 

@@ -1,4 +1,4 @@
-"""All that a hub model's own files say of it, short of its weights."""
+"""Reads a hub model's architecture and preprocessing from its config files."""
 
 import dataclasses
 import math
@@ -16,7 +16,7 @@ _PILLOW_METHODS = {0: "nearest", 1: "lanczos3", 2: "bilinear", 3: "bicubic"}
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """What builds a hub model's net and prepares its images. A run keeps it, to stand alone.
+    """A hub model's architecture and preprocessing. A run stores it, so as to work offline.
 
     Attributes:
         revision: The commit of its repository, unless it came from a folder.

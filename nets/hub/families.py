@@ -1,4 +1,4 @@
-"""The kinds of hub model that are known to convert rightly, and where each has its head."""
+"""The families of hub model that KerasHub converts correctly, and where their heads are."""
 
 import dataclasses
 import re
@@ -14,7 +14,7 @@ _USUAL = {"hidden_act": "gelu", "global_pool": "avg", "in_chans": 3}
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    """What KerasHub's converter for a backbone leaves open.
+    """What is needed to build a family of models, beyond KerasHub's converter.
 
     Attributes:
         pattern: Matches timm's `architecture`, or the `model_type` of transformers.

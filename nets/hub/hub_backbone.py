@@ -95,7 +95,7 @@ class HubBackbone(Backbone):
     def _pool_tokens(
         self, s: layers.Scope, tokens: layers.Tensor, first: int, sides: Sequence[int]
     ) -> layers.Tensor:
-        """Returns what the model's head takes: the class token, and for some more beside it."""
+        """Returns the head's input: the class token, joined in some models by a second vector."""
         config = self.description.config
         grid = [side // config["patch_size"] for side in sides]
         patches = keras.ops.reshape(tokens[:, first:], (-1, *grid, tokens.shape[-1]))
@@ -112,8 +112,8 @@ class HubBackbone(Backbone):
         patch = config.get("patch_size", 1)
         if self._family.tokens and not all(side and side % patch == 0 for side in sides):
             raise UserError(
-                f"{self.name} cuts its images into patches of {patch} pixels. Give it a size that "
-                f"is a multiple of {patch}."
+                f"{self.name} splits its images into patches of {patch} pixels. Give it a size "
+                f"that is a multiple of {patch}."
             )
         # KerasHub gets a folder of ours, so that it finds no file that we have not looked at.
         with tempfile.TemporaryDirectory() as folder, self._converting():
@@ -124,7 +124,7 @@ class HubBackbone(Backbone):
             arguments = self._family.arguments(config, sides)
             body = hub.models.Backbone.from_preset(folder, load_weights=bool(weights), **arguments)
         for weight in body.weights:
-            # DINOv2 makes it anew from its twin whenever a `.keras` file is loaded.
+            # DINOv2 recomputes it from the original table when a `.keras` file is loaded.
             if weight.name == "interpolated_position_embeddings":
                 weight.trainable = False
         return body
@@ -159,7 +159,7 @@ class HubBackbone(Backbone):
 
     @contextlib.contextmanager
     def _converting(self) -> Iterator[None]:
-        """Some converters print a line for each layer, and all fail in ways of their own."""
+        """Silences KerasHub's converters, and turns their failures into `UserError`."""
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 yield

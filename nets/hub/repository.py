@@ -37,7 +37,7 @@ def extra(module: str) -> ModuleType:
 
 
 class Repository:
-    """Gives the files of a model one by one. All come from the revision that the first came from.
+    """Fetches a model's files one by one, all from the same revision.
 
     Attributes:
         name: `hf://OWNER/NAME`, perhaps with `@REVISION`, or a folder.

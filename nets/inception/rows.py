@@ -18,7 +18,7 @@ class Row:
     apply: Callable[[Scope, Tensor, Depth], Tensor]
 
     def named(self, name: str) -> "Row":
-        """For the layers whose published names break the pattern."""
+        """Returns the row under another name, for published names that break the pattern."""
         return dataclasses.replace(self, name=name)
 
     def __call__(self, s: Scope, x: Tensor, depth: Depth = int) -> Tensor:
@@ -56,12 +56,12 @@ def avg_pool(tag: str) -> Row:
 
 
 def fork(*rows: Row) -> Row:
-    """Rows side by side within a branch."""
+    """Returns a row that runs several rows on one input and concatenates their outputs."""
     return Row("", lambda s, x, depth: layers.concat([row(s, x, depth) for row in rows]))
 
 
 def mixed(name: str, *branches: Sequence[Row]) -> Row:
-    """Branches side by side, under `Branch_0`, `Branch_1` and so on."""
+    """Returns a row that concatenates branches, scoped as `Branch_0`, `Branch_1` and so on."""
 
     def apply(s: Scope, x: Tensor, depth: Depth) -> Tensor:
         ends = [chain(s / f"Branch_{i}", x, rows, depth) for i, rows in enumerate(branches)]

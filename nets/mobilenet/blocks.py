@@ -38,7 +38,7 @@ def rounded_depth(depth_multiplier: float, min_depth: int = 8, divisible_by: int
 
 
 def padded(s: Scope, x: Tensor, size: int, rate: int) -> Tensor:
-    """Under VALID padding, these nets pad for themselves."""
+    """Pads explicitly if the scope's padding is VALID, and else returns `x` as it is."""
     return fixed_padding(x, size, rate) if s.padding == "VALID" else x
 
 

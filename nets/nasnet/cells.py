@@ -158,5 +158,5 @@ def project(s: Scope, names: tuple[str, str], x: Tensor, depth: int, stride: int
 
 
 def bare(s: Scope) -> Scope:
-    """For a convolution with nothing after it: here batch norm lies beside it, not under it."""
+    """Returns the scope without normalizer, activation or biases, for a separate batch norm."""
     return s.using(normalizer=None, activation=None, biases_initializer=None)

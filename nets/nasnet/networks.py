@@ -27,7 +27,7 @@ from slimtrain.nets.registry import register
 
 
 class Design(NamedTuple):
-    """With no `reduction` cell, a normal cell takes the stride."""
+    """The cells of a net. Without a `reduction` cell, a normal cell takes the stride."""
 
     normal: Cell
     reduction: Cell | None

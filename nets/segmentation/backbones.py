@@ -1,4 +1,4 @@
-"""The zoo's MobileNets, ResNets and Xceptions, as DeepLab cuts and sets them."""
+"""The zoo's MobileNets, ResNets and Xceptions, truncated and configured as in DeepLab."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -22,7 +22,7 @@ CITYSCAPES = [
 
 
 def load(source: Any) -> tuple[Branch, ...]:
-    """Returns the checked branches of a file or a list. Nothing gives none."""
+    """Returns the checked branches of a JSON file or a list. An empty source gives none."""
     if not source:
         return ()
     branches = _read(files.normalize(source)) if isinstance(source, str | os.PathLike) else source

@@ -1,4 +1,4 @@
-"""Holds the options to a variant, and tells of those that other options make idle."""
+"""Checks a segmentation model's options against its variant, and warns of ineffective ones."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What gives the backbone's features their context: ASPP, or a dense prediction cell."""
+"""The context modules that follow the backbone: ASPP, and the dense prediction cell."""
 
 from collections.abc import Sequence
 

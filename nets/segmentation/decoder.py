@@ -1,4 +1,4 @@
-"""From ASPP's features to the logits."""
+"""DeepLab's decoder and its logits layer."""
 
 import functools
 import operator

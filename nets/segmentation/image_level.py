@@ -1,4 +1,4 @@
-"""The average behind the image-level features."""
+"""The average pooling of ASPP's image-level features."""
 
 from collections.abc import Sequence
 from typing import Any, Self

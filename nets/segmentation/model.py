@@ -72,7 +72,7 @@ def _sides(crop_size: Any) -> tuple[int | None, ...]:
 def _logits(
     s: Scope, images: Tensor, row: Variant, num_classes: int, options: ModelOptions
 ) -> Tensor:
-    """The net at one scale."""
+    """Builds the net for one scale of the image, and returns its logits."""
     if row.backbone is None:
         return jitnet(s / row.scope, images, num_classes, options)
     offset = [-mean / row.deviation for mean in row.mean]
@@ -89,7 +89,7 @@ def _logits(
 
 
 def _skips(s: Scope, row: Variant) -> dict[int, Tensor]:
-    """Some families put their scope in the names of their end points."""
+    """Returns the backbone's feature maps that the decoder reads, by stride."""
     return {
         stride: s.end_points[name if name in s.end_points else join(row.scope, name)]
         for stride, name in row.decoder_end_points.items()

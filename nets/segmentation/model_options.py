@@ -1,4 +1,4 @@
-"""The options of a segmentation model, and the checks that need no more than them."""
+"""The options of a segmentation model, and the checks that do not depend on its variant."""
 
 import dataclasses
 import numbers

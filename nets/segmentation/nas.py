@@ -15,7 +15,7 @@ from slimtrain.nets.segmentation.model_options import ModelOptions
 
 
 def atrous(size: int, s: Scope, x: Tensor, depth: int, stride: int) -> Tensor:
-    """Dilated by 2. With a stride it shrinks the map instead, to the same effect."""
+    """A convolution with dilation 2. With a stride, it downsamples first and is not dilated."""
     x = activate(s, x)
     x = x if stride == 1 else resize_like(x, x, 1 / stride)
     x = conv_same(bare(s / f"atrous_{size}x{size}"), x, depth, size, rate=2 // stride)
@@ -59,7 +59,7 @@ def hnasnet(s: Scope, x: Tensor, options: ModelOptions) -> Tensor:
 def _network(
     s: Scope, images: Tensor, cell: Cell, strides: Sequence[int], options: ModelOptions
 ) -> Tensor:
-    """`strides` has each cell's reduction of the image, which its depth is in proportion to."""
+    """Stacks the cells. `strides` has each one's output stride, which also scales its depth."""
     _check(options, strides[-1])
     s = s.using(
         normalizer=options.batch_norm(epsilon=1e-3),

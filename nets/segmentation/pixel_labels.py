@@ -1,4 +1,4 @@
-"""From a model's logits to a label for each pixel."""
+"""Predicts a label for each pixel, optionally at several scales and with flipping."""
 
 from collections.abc import Sequence
 

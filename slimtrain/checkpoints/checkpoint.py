@@ -17,7 +17,7 @@ from slimtrain.checkpoints import file_layout, run_folder
 from slimtrain.errors import DamagedFileError, UserError, unknown
 
 _VALUES_AT_ONCE = 1 << 24
-# These say nothing about the file.
+# These do not mean that the file is damaged.
 _TRANSIENT_ERRORS = (
     tf.errors.AbortedError,
     tf.errors.DeadlineExceededError,
@@ -151,7 +151,7 @@ class SaverCheckpoint(Checkpoint):
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[str]:
-        """Yields a prefix for TensorFlow, and words its failures."""
+        """Yields a prefix that TensorFlow can read, and turns its failures into `UserError`."""
         try:
             with _without_wildcards(self.path, self._files) as readable:
                 yield readable
@@ -171,7 +171,7 @@ class SaverCheckpoint(Checkpoint):
 
 
 def portions(checkpoint: Checkpoint, names: Iterable[str]) -> Iterator[list[str]]:
-    """Yields the names in lists that are each fit to be read at once."""
+    """Splits the names into batches that are small enough to read at once."""
     portion: list[str] = []
     values = 0
     for name in names:

@@ -46,7 +46,7 @@ def files_of(prefix: str) -> list[str]:
 
 
 def shards(prefix: str, infix: str = "") -> list[str]:
-    """Returns every shard that belongs beside those that are there. V2's infix is `.data`."""
+    """Returns the paths of a checkpoint's shards, missing ones too. V2's infix is `.data`."""
     prefix = stem(prefix)
     pattern = re.compile(re.escape(os.path.basename(prefix) + infix) + _SHARD)
     matches = (pattern.fullmatch(name) for name in names_in(os.path.dirname(prefix)))
@@ -79,7 +79,7 @@ def size_of(path: str) -> int:
 
 
 def is_table(path: str) -> bool:
-    """Tells whether a file is a V1 checkpoint or a V2 index that reaches its end."""
+    """Whether a file is a complete V1 checkpoint or V2 index, judging by its last bytes."""
     if not is_file(path):
         return False
     offset = size_of(path) - len(_TABLE_MARK)

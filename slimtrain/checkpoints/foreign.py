@@ -1,4 +1,4 @@
-"""Knows the files of other tools, so that a sound one is not taken for a damaged checkpoint."""
+"""Recognises other tools' files, so that they are not reported as damaged checkpoints."""
 
 import re
 

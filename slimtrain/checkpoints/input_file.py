@@ -1,4 +1,4 @@
-"""`input.yaml`: the shape of a model's input, which its variables seldom tell."""
+"""Reads and writes `input.yaml`, which records the shape of a model's input."""
 
 import os
 from collections.abc import Sequence

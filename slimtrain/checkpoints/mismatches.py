@@ -158,14 +158,17 @@ def _both_shapes(path: str, mismatches: Sequence[Mismatch]) -> str:
 
 
 def _first_kernel(mismatches: Sequence[Mismatch]) -> Mismatch | None:
-    """Returns a kernel with other inputs, unless another layer's outputs account for them."""
+    """Returns the kernel whose input channels differ because those of the images do, if any."""
     outputs = {(m.checkpoint[-1:], m.model[-1:]) for m in mismatches}
     kernels = (m for m in mismatches if m.is_first_kernel)
     return next((m for m in kernels if (m.checkpoint[-2:-1], m.model[-2:-1]) not in outputs), None)
 
 
 def _class_counts(mismatches: Sequence[Mismatch]) -> tuple[int, int] | None:
-    """A hidden layer of another width would change the next layer's inputs too."""
+    """Returns the checkpoint's and the model's class counts, if nothing else differs.
+
+    A hidden layer of another width would change the next layer's inputs too.
+    """
     if not all(m.differs_only_in(-1) for m in mismatches):
         return None
     counts = {(m.checkpoint[-1], m.model[-1]) for m in mismatches}

@@ -1,4 +1,4 @@
-"""From whatever the user names to an open checkpoint."""
+"""Opens a checkpoint from any kind of path: a prefix, a file, a folder, an archive or a URL."""
 
 import os
 import shlex

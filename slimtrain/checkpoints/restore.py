@@ -163,7 +163,7 @@ def _plan(
 
 
 def _check_type(checkpoint: Checkpoint, name: str, wanted: tf.DType) -> None:
-    """Floats convert to floats and integers to integers. Only a counter may change its kind."""
+    """Refuses to restore floats into integers or the reverse, except for a scalar counter."""
     stored = checkpoint.dtypes[name]
     kinds = {"float" if t.is_floating else "int" if t.is_integer else t for t in (stored, wanted)}
     is_counter = kinds == {"float", "int"} and math.prod(checkpoint.shapes[name]) == 1

@@ -1,4 +1,4 @@
-"""Finds the checkpoint that a folder stands for."""
+"""Finds the checkpoints in a folder, and the latest of them."""
 
 import os
 import re
@@ -74,7 +74,7 @@ def only(candidates: list[str], place: str) -> str | None:
 
 
 def _is_v1(path: str) -> bool:
-    """Only its content tells a V1 file. Plain cases are spared the read."""
+    """Whether a file is a V1 checkpoint. Images, records and event files are not opened."""
     if re.search(r"\.(jpe?g|png|tfrecord|record)$|tfevents[^/]*$", path, re.IGNORECASE):
         return False
     try:

@@ -125,7 +125,7 @@ class CheckpointWriter:
                 snapshot.clear()
                 locks.check_held(self.directory)
                 if file_layout.resolve(self._path(name)):
-                    # Two files cannot be swapped at once, so the draft stands in meanwhile.
+                    # Two files cannot be swapped at once, so the state file names the draft first.
                     self._write_state(self._known(), latest=draft)
                     self._publish(draft, name, _duplicate)
                 else:
@@ -135,7 +135,7 @@ class CheckpointWriter:
                 self._remove_drafts()
 
     def _back_up_foreign(self, name: str) -> None:
-        """Keeps the files of another's checkpoint that has the name which a save is to take."""
+        """Backs up a checkpoint that slimtrain did not write, if a save is about to replace it."""
         known, paths = self._known(), file_layout.files_of(self._path(name))
         if paths and name not in known.recent and name not in known.kept:
             tf.io.gfile.makedirs(folder := self._path(f"replaced-{uuid.uuid4().hex[:6]}"))
@@ -155,7 +155,7 @@ class CheckpointWriter:
         self._record(name)
 
     def _record(self, name: str) -> None:
-        """Enters the latest checkpoint, and prunes. Each stays listed until its files are gone."""
+        """Records the latest checkpoint and prunes old ones, each unlisted only once deleted."""
         known = self._known()
         known.recent.pop(name, None)
         known.recent[name] = time.time()
@@ -167,7 +167,7 @@ class CheckpointWriter:
             self._write_state(known, latest=name)
 
     def _known(self) -> state_file.State:
-        """Returns the state file's content, less what is gone or has files that we never write."""
+        """Returns the state file's content, without checkpoints that are gone or not ours."""
         known = self._read_state()
         parts = collections.defaultdict(set)
         for name in file_layout.names_in(self.directory):
@@ -182,7 +182,7 @@ class CheckpointWriter:
         return dataclasses.replace(known, recent=recent, kept=kept)
 
     def _read_state(self) -> state_file.State:
-        """A long state file is slow to parse, so one that is as it was written is not parsed."""
+        """Reads the state file. If it is as we last wrote it, the slow parsing is skipped."""
         path, (content, state) = self._path(state_file.FILENAME), self._written
         if content and file_layout.is_file(path) and files.read_bytes(path) == content:
             return state
@@ -216,7 +216,7 @@ class CheckpointWriter:
         self._written = content, copy.deepcopy(known)
 
     def _interim_draft(self) -> str | None:
-        """Returns the draft that the state file names, if a replacement was broken off."""
+        """Returns the draft that the state file names, if a replacement was interrupted."""
         draft = state_file.file_name(self._read_state().latest)
         if draft.startswith(file_layout.UNFINISHED) and file_layout.resolve(self._path(draft)):
             return draft
@@ -225,14 +225,14 @@ class CheckpointWriter:
     def _recover(self) -> None:
         """Finishes or removes what a killed save left.
 
-        Not done in the constructor: the caller may be about to resume from the stand-in.
+        Not done in the constructor: the caller may be about to resume from the interim draft.
         """
         if draft := self._interim_draft():
             self._publish(draft, _published_name(draft), _duplicate)
         self._remove_drafts()
 
     def _remove_drafts(self) -> None:
-        """Removes drafts, but for a stand-in, and settles those that were half published."""
+        """Removes all drafts but the interim one, and finishes or undoes half-published ones."""
         names, interim = set(file_layout.names_in(self.directory)), self._interim_draft()
         prefixes = (file_layout.UNFINISHED, f"{state_file.FILENAME}.tmp-")
         drafts = [n for n in names if n.startswith(prefixes) and file_layout.stem(n) != interim]
@@ -244,7 +244,7 @@ class CheckpointWriter:
                     self._write_state(known, latest=known.latest or name)
                 else:
                     _discard(self._path(name + _DATA))
-        # The index goes first, lest it seem to be that of a half published draft.
+        # The index goes first, or the draft would look half published.
         for name in sorted(drafts, key=lambda name: not name.endswith(_INDEX)):
             _discard(self._path(name))
 
@@ -254,7 +254,10 @@ def _published_name(draft: str) -> str:
 
 
 def _snapshot(value: Any) -> tf.Tensor:
-    """A read shares the variable's buffer, which the next update copies before it writes."""
+    """Returns a tensor with the current value, which later updates do not change.
+
+    Reading a variable copies nothing: its next update copies the shared buffer before it writes.
+    """
     value = backing(value)
     if isinstance(value, np.ndarray):
         value = value.copy()  # A tensor may share an array's memory.
@@ -300,7 +303,7 @@ def _discard(path: str) -> None:
 
 
 def _sync(path: str) -> None:
-    """Puts a local file or folder on the disk, so that a power cut cannot reorder the steps."""
+    """Flushes a local file or folder to disk, so that a power failure cannot reorder writes."""
     if files.is_local(path) and os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -25,12 +25,12 @@ def layer_name(scope: str) -> str | None:
 
 
 def fresh(initializer: Initializer) -> keras.Initializer:
-    """Returns a copy with its own seed: one Keras initializer gives every caller the same draw."""
+    """Copies an initializer with a new seed, since one instance always draws the same values."""
     return keras.initializers.get(keras.initializers.serialize(keras.initializers.get(initializer)))
 
 
 def is_builtin_activation(activation: Activation) -> bool:
-    """Whether it is known to be arithmetic alone, which the layer before it can do as it runs."""
+    """Whether an activation is known to have no variables, so a layer can apply it itself."""
     if not callable(activation):
         return True
     if not inspect.isfunction(activation):
@@ -40,7 +40,7 @@ def is_builtin_activation(activation: Activation) -> bool:
 
 
 def forbid_variables(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """Wraps an activation that runs within a layer, where new variables would belong to no one."""
+    """Wraps an activation so that it raises if it makes variables, which no layer would own."""
 
     def refuse(*_: Any, **__: Any) -> None:
         raise UserError(

@@ -10,7 +10,7 @@ from slimtrain.layers.scope import Tensor
 
 
 class Norm(ScopedLayer):
-    """A batch norm, as freezing, recalibration and the train step know it.
+    """The base of batch norm layers: what freezing, recalibration and the train step use.
 
     Attributes:
         decay: The share of the stored statistics that each training step keeps.
@@ -42,7 +42,7 @@ class Norm(ScopedLayer):
 
     @property
     def spans_replicas(self) -> bool:
-        """Whether the batch of the call under way is that of several replicas."""
+        """Whether the current call normalises over the batches of several replicas."""
         context = tf.distribute.get_replica_context()
         return bool(self.synchronized and context and context.num_replicas_in_sync > 1)
 

@@ -1,4 +1,4 @@
-"""A way round a slow kernel of TensorFlow's oneDNN path.
+"""A workaround for a slow convolution kernel in TensorFlow's oneDNN path.
 
 For a batch of one image, TensorFlow 2.22 hands `Conv2D` to oneDNN in a layout for which, on AVX2,
 there is only a reference kernel: hundreds of times slower. `Conv3D` on one frame is not affected.
@@ -18,7 +18,7 @@ _allowed = contextvars.ContextVar("detours_allowed", default=True)
 
 @contextlib.contextmanager
 def without_detours() -> Iterator[None]:
-    """What is traced in here holds the plain ops, as a graph for another runtime must."""
+    """Turns the workaround off in the block, so that exported graphs hold plain `Conv2D`."""
     token = _allowed.set(False)
     try:
         yield

@@ -91,7 +91,7 @@ class RoundedActivations(_Rounding):
 
 
 def _range_of(x: Tensor) -> Tensor:
-    """The extremes, widened to hold 0, which int8 must represent exactly."""
+    """Returns the minimum and the maximum, widened to include 0, which int8 must hold exactly."""
     x = tf.stop_gradient(x)
     low, high = (tf.cast(extreme(x), tf.float32) for extreme in (tf.reduce_min, tf.reduce_max))
     return tf.stack([tf.minimum(low, 0.0), tf.maximum(high, _NARROWEST)])
@@ -138,9 +138,9 @@ class RoundedKernel(_Rounding):
 
 @serializable
 class UnitConv(keras.Layer):
-    """The identity as a convolution, which a batch norm that follows none can be folded into.
+    """An identity convolution, into which a batch norm with no convolution before it folds.
 
-    By itself that would become a product and a sum, with one scale for all channels.
+    Unfolded, it would become a multiplication and an addition, with one scale for all channels.
     """
 
     def call(self, x: Tensor, training: bool | None = False) -> Tensor:

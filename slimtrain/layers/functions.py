@@ -1,4 +1,4 @@
-"""The words that a net is written in. Each adds layers to a Keras functional graph.
+"""The layer functions that nets are written with. Each adds to a Keras functional graph.
 
 Further keyword arguments override the scope's defaults for that one call.
 """

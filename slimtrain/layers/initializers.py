@@ -1,4 +1,4 @@
-"""Slim's initializers, as Keras's."""
+"""Slim's initializers, implemented as Keras initializers."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,7 @@
 """Lets Keras load any of slimtrain's models after `import slimtrain.layers` alone.
 
-Keras looks each class up by its name, and imports nothing. So each name has a stand-in, until its
-module is imported and registers the class itself.
+Keras looks each class up by its name, and imports nothing. So each name has a placeholder, until
+its module is imported and registers the class itself.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ CLASSES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class _StandIn:
+class _Placeholder:
     module: str
     name: str
 
@@ -43,4 +43,4 @@ def register() -> None:
     known = keras.saving.get_custom_objects()
     for module, names in CLASSES.items():
         for name in names:
-            known.setdefault(f"slimtrain>{name}", _StandIn(module, name))
+            known.setdefault(f"slimtrain>{name}", _Placeholder(module, name))

@@ -1,4 +1,4 @@
-"""The Keras model that every net is."""
+"""`Net`, the Keras model class of all nets."""
 
 import functools
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from slimtrain.layers.base import serializable
 
 
 def _taking_anything(init: Callable[..., None]) -> Callable[..., None]:
-    """Keras before 3.15 saves a subclass's graph only if its `__init__` names no argument."""
+    """Hides an `__init__`'s argument names, or Keras before 3.15 would not save the graph."""
     return functools.wraps(init)(lambda *args, **kwargs: init(*args, **kwargs))
 
 

@@ -1,4 +1,4 @@
-"""Slim's regularizers, as Keras's."""
+"""Slim's regularizers, implemented as Keras regularizers."""
 
 from collections.abc import Callable
 

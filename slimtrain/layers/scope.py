@@ -1,4 +1,4 @@
-"""`Scope`: what `variable_scope` and `arg_scope` did, as a value in plain sight."""
+"""`Scope`: an explicit value that replaces slim's `variable_scope` and `arg_scope`."""
 
 import dataclasses
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""From a map of one position to a vector."""
+"""The layer that squeezes a 1x1 feature map into a vector."""
 
 import tensorflow as tf
 

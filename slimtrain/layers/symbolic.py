@@ -1,4 +1,4 @@
-"""TensorFlow's own ops refuse the symbolic tensors of a net that is being built."""
+"""Explains the error that TensorFlow's ops raise when they get a symbolic Keras tensor."""
 
 import contextlib
 import re
@@ -26,7 +26,7 @@ def is_symbolic_tensor_error(error: Exception) -> bool:
 
 @contextlib.contextmanager
 def explaining_symbolic_tensor_errors() -> Iterator[None]:
-    """Gives that error the user's line, and what to write there."""
+    """Turns that error into a `UserError` with the user's line and what to write there."""
     try:
         yield
     except (TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""From a classifier's logits to its answer."""
+"""The layer that turns a classifier's logits into its prediction."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,10 @@ UNKNOWN = -1
 
 @serializable
 class Verdict(keras.Layer):
-    """Takes the logits and the features before them. Gives `logits`, and what its arguments add.
+    """Applies temperature scaling, a decision threshold and out-of-distribution rejection.
+
+    It takes the logits and the features before them. It returns `logits`, and `label` and
+    `familiarity` if the arguments call for them.
 
     Args:
         temperature: Divides the logits.

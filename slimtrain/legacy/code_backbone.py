@@ -31,7 +31,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class CodeBackbone(nets.Backbone):
-    """Its variables have the names that the code gives them, so it has no root scope of its own.
+    """A net of old code. It has no root scope: its variables keep the code's own names.
 
     Attributes:
         function: The code's net, whose signature tells its options.
@@ -120,7 +120,7 @@ class CodeBackbone(nets.Backbone):
         return scopes_of(heads, trace.declared)
 
     def classes_and_channels(self, shapes: Shapes, size: int, **options: Any) -> tuple[int, int]:
-        """Returns those of the net that a checkpoint holds. Without a head, it has 0 classes."""
+        """Returns the class and channel counts of a checkpoint. With no head, it has 0 classes."""
         declared = self._marked((size, size, self.channels), options).declared
         alike = {
             n: (d.shape, shapes[n])
@@ -149,7 +149,7 @@ class CodeBackbone(nets.Backbone):
         return logits, {str(name): x for name, x in found if tf.is_tensor(x)}
 
     def _end_points_before(self, last: tf.Tensor, net: Blueprint) -> list[str]:
-        """Those that both modes give for each example, and that take no further variable."""
+        """Returns the per-example end points of both modes that need no variable after `last`."""
         computation, needed = net.inference.computation, set(variables_of([last]))
         others = [op for op in computation.variables if op.name not in needed]
         beyond, in_training = computation.after(others), self._parts(net.training)[1]
@@ -224,7 +224,7 @@ def _takes(function: Callable[..., Any], name: str) -> bool:
 
 
 def _arg_scope_for(name: str, functions: Mapping[str, Any]) -> str:
-    """Slim pairs `resnet_v1_50` with `resnet_arg_scope`, and MobileNet V2 with `training_scope`."""
+    """Returns the name of a net's arg scope, such as `resnet_arg_scope` for `resnet_v1_50`."""
     stems = {key: key.removesuffix("_arg_scope") for key in functions if key.endswith("_arg_scope")}
     stems.pop("add_arg_scope", None)
     fitting = [key for key, stem in stems.items() if name.lower().startswith(stem.lower())]
@@ -243,5 +243,5 @@ def _width(sides: Sequence[int | None]) -> int | None:
 
 
 def _as_rows(logits: layers.Tensor) -> layers.Tensor:
-    """Some nets leave their logits as a map of one pixel."""
+    """Flattens logits that a net left as a 1x1 map."""
     return layers.flatten(logits) if logits.shape[2:] and _width(logits.shape[1:]) else logits

@@ -1,4 +1,4 @@
-"""Holds a net that was ported by hand to its original."""
+"""Compares a net that was ported by hand with its original."""
 
 import dataclasses
 import math
@@ -93,7 +93,7 @@ def compare(
 
 
 def _named(result: Any) -> dict[str, np.ndarray]:
-    """The tensors of a result: those of its dicts, and then the others, which are the last."""
+    """Returns a model's outputs by name: those in dicts first, and the others by position."""
     items = list(result) if isinstance(result, list | tuple) else [result]
     keyed = {str(k): x for item in items if isinstance(item, Mapping) for k, x in item.items()}
     others = tf.nest.flatten([item for item in items if not isinstance(item, Mapping)])

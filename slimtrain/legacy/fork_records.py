@@ -23,7 +23,7 @@ _RECORD = tf.TensorSpec([], tf.string)
 
 
 class DecodedRecords(Records):
-    """Records whose image is what a trace makes of their bytes."""
+    """Records whose images are decoded by the fork's traced decoder."""
 
     def __init__(self, paths: Sequence[str], rows: np.ndarray, decoder: Trace) -> None:
         (image,) = decoder.mode.computation.outputs
@@ -106,7 +106,7 @@ def _described(fork: Fork, name: str, split: str, directory: str) -> tuple[Any, 
 
 
 def _image_key(paths: Sequence[str]) -> str:
-    """The feature that tells records apart: the longest run of bytes in the first."""
+    """Returns the key of the image, taken to be the first record's longest bytes feature."""
     try:
         (record,) = tf.data.TFRecordDataset(paths).take(1).as_numpy_iterator()
         features = tf.train.Example.FromString(record).features.feature

@@ -22,7 +22,7 @@ NAME, HEAD = "graph", "new_head"
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class GraphBackbone(nets.Backbone):
-    """It holds no weights: those are restored as any net's are.
+    """The part of a saved graph between two tensors. Its weights are restored separately.
 
     Attributes:
         saved: The graph.
@@ -68,7 +68,7 @@ class GraphBackbone(nets.Backbone):
 
     @functools.cached_property
     def num_classes(self) -> int:
-        """Those of its own head, or 0 if what it gives is no logits."""
+        """The number of classes of the graph's own head, or 0 if its output is not logits."""
         logits = _logits(self._as_saved.inference)
         sides = (
             [None] if logits is None or logits.shape.rank is None else logits.shape[1:].as_list()
@@ -77,7 +77,7 @@ class GraphBackbone(nets.Backbone):
 
     @functools.cached_property
     def pixel_scale(self) -> str | None:
-        """ "raw" if it scales pixels from 0 to 255 by itself, and None if it does not show."""
+        """Is "raw" if the graph itself rescales pixels from 0 to 255, and None if unknown."""
         computation = self._as_saved.inference.computation
         later = computation.after(computation.ops(*LAYERS))
         scaling = [
@@ -94,7 +94,7 @@ class GraphBackbone(nets.Backbone):
 
     @property
     def variables(self) -> list[str]:
-        """The names of those that its output is computed from."""
+        """The names of the variables that the output depends on."""
         return list(self._as_saved.variables)
 
     def apply(
@@ -110,7 +110,7 @@ class GraphBackbone(nets.Backbone):
         num_classes: int,
         **options: Any,
     ) -> layers.Tensor:
-        """Any tensor of the graph is an end point."""
+        """Adds the graph up to `final_endpoint`, which may name any of its tensors."""
         net = self._blueprint(final_endpoint or self.output, images.shape[1:])
         has_own_head = num_classes and not options.get("new_head")
         if not final_endpoint:
@@ -156,7 +156,7 @@ def _is_image_batch(shape: tf.TensorShape) -> bool:
 
 
 def _find_input(saved: SavedGraph) -> str:
-    """A graph that decodes a file by itself is entered where its first layer reads."""
+    """Finds the image input. If the graph decodes files, that is its first layer's input."""
     for names in (saved.ports.inputs, saved.ports.first_reads):
         specs = {name: saved.spec_of(name) for name in names}
         found = [
@@ -197,7 +197,7 @@ def _features(mode: Mode) -> tf.Tensor:
 
 
 def _fresh_value(net: Blueprint, _: Any, name: str) -> tf.Tensor:
-    """What a variable starts from if it is not restored: what slim's layers would give it."""
+    """Returns slim's default initial value, for a variable that is not restored."""
     declared = net.variables[name]
     if len(declared.shape) > 1 and declared.trainable:
         return keras.initializers.GlorotUniform()(declared.shape, declared.dtype)

@@ -88,7 +88,7 @@ def _squared_distances(embeddings: tf.Tensor) -> tf.Tensor:
 
 
 def _root(squares: tf.Tensor) -> tf.Tensor:
-    """At 0, the plain root has no gradient."""
+    """Returns a square root whose gradient is finite at 0."""
     return tf.sqrt(tf.maximum(squares, 1e-16))
 
 

@@ -42,7 +42,7 @@ def pixel_cross_entropy(
         weights *= tf.gather(tf.constant(label_weights, tf.float32), labels)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, rows)
     if focal_gamma:
-        # At a doubt of 0, a power below 1 has no gradient.
+        # Where `1 - p` is 0, a power below 1 has no gradient.
         losses *= tf.maximum(-tf.math.expm1(-losses), 1e-12) ** focal_gamma
     losses *= weights
     if hardest_share is not None:
@@ -117,7 +117,7 @@ def _as_rows(
 
 
 def _highest(losses: tf.Tensor, share: float | tf.Tensor) -> tf.Tensor:
-    """Sorts and zeroes the rest, since XLA needs a shape that does not depend on the step."""
+    """Sorts the losses and zeroes all but the highest share, keeping the shape fixed for XLA."""
     total = tf.size(losses)
     kept = tf.range(total, dtype=tf.int64) < tf.cast(share * tf.cast(total, tf.float32), tf.int64)
     # The gradient of `top_k` itself computes on its int32 indices, and so on the host.

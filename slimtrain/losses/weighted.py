@@ -153,7 +153,7 @@ def _floats(values: Weights) -> tf.Tensor:
 
 
 def _pair(labels: tf.Tensor, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Broadcasting would compare each label of `[n]` with each output of `[n, 1]`."""
+    """Casts both to float32, and refuses different shapes, which would silently broadcast."""
     labels, outputs = _floats(labels), _floats(outputs)
     if not labels.shape.is_compatible_with(outputs.shape):
         raise UserError(

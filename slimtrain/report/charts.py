@@ -1,4 +1,4 @@
-"""The geometry of the curves. The template draws them."""
+"""Computes the lines and the ticks of the report's charts, which the template draws."""
 
 import dataclasses
 import math
@@ -20,7 +20,7 @@ Ticks = list[tuple[float, str]]
 
 @dataclasses.dataclass(frozen=True)
 class Line:
-    """A point may stand for the mean of many values. `band` then outlines their extremes."""
+    """A curve. Where each point averages many values, `band` outlines their range."""
 
     name: str
     last: float | None
@@ -30,7 +30,7 @@ class Line:
 
 @dataclasses.dataclass(frozen=True)
 class Chart:
-    """Positions are in the drawing's units. `mark` is that of the step that was scored."""
+    """A chart in the drawing's coordinates. `mark` is the x of the step that was scored."""
 
     title: str
     lines: list[Line]
@@ -42,7 +42,7 @@ class Chart:
 
 
 def training_charts(history: History, scored_step: int | None) -> list[Chart]:
-    """Returns a chart for the loss, for the first scores and for the rate."""
+    """Returns charts of the loss, the first few scores and the learning rate."""
     validated = [n for n in history if n.startswith(VALIDATION) and n not in (_LOSS, _TOP_FIVE)]
     watched = [name for name in history if name.startswith(WATCHED)]
     groups: dict[str, Mapping[str, np.ndarray | None]] = {
@@ -77,7 +77,7 @@ def fraction_chart(
     mark: float | None = None,
     zoom: bool = False,
 ) -> Chart:
-    """Returns a chart of rows of two shares. With `zoom`, the second need not start at 0."""
+    """Returns a chart whose axes run from 0 to 1. With `zoom`, the y axis may start higher."""
     low = min(min(rows[:, 1].min() for rows in lines.values()), 0.9) if zoom else 0
     x, (y, y_ticks), ticks = _scale(0, 1, LEFT, RIGHT), _linear(low, 1), np.linspace(0, 1, 6)
     drawn = [

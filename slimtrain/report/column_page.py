@@ -1,4 +1,4 @@
-"""The report of a model that gives tags or measurements."""
+"""The report of a multi-label or a regression model."""
 
 import itertools
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ def write(
     """Writes the page, and returns its path.
 
     Args:
-        misses: The worst first, the number of an example, its label and the answer.
+        misses: Each wrong example's index, label and prediction, the worst first.
         **values: The rest of what the template shows.
     """
     source = subject.source

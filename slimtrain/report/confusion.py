@@ -1,4 +1,4 @@
-"""A confusion matrix as the pairs that occur in it, and the part of it that a page can show."""
+"""A sparse confusion matrix, and the part of it that a page can show."""
 
 import dataclasses
 from typing import NamedTuple
@@ -91,7 +91,7 @@ class Confusion:
         return [Pair(t, a, n, n / self._true[t]) for t, a, n in zip(*columns, strict=True)]
 
     def grid(self) -> Grid:
-        """Of too many classes, it takes those of the commonest confusions."""
+        """Returns the matrix to show. With too many classes, it keeps the most confused ones."""
         confused = np.stack([self._truth[self._wrong], self._answers[self._wrong]], axis=1)
         ranked = dict.fromkeys(confused.ravel().tolist() + self._occurring)
         labels = sorted(list(ranked)[:MOST_IN_GRID])

@@ -1,4 +1,4 @@
-"""The page of the labels that `check_data` doubts."""
+"""The page of the labels that `check_data` suspects are wrong."""
 
 import os
 from collections.abc import Callable, Sequence

@@ -38,7 +38,7 @@ def beside(checkpoint_path: str) -> History:
 
 
 def parse(data: bytes) -> History:
-    """Passes over damaged lines. Where a run went back to an earlier step, the new lines count."""
+    """Parses `metrics.jsonl`, skipping damaged lines. If steps repeat, the later lines count."""
     records: list[dict[str, Any]] = []
     for record in _records(data):
         while records and records[-1]["step"] > record["step"]:

@@ -29,7 +29,7 @@ class _Sample:
 
 @dataclasses.dataclass(frozen=True)
 class Overlay:
-    """A picture for each panel, and for two of them the labels shown, the largest first."""
+    """One image's panels, with legends of the largest classes in the truth and the prediction."""
 
     file: str
     score: float

@@ -90,9 +90,9 @@ def _percent(share: float | None, decimals: int = 1) -> str:
 
 
 def shorten_path(text: str) -> str:
-    """Cuts an absolute path, with which the text may end, down to its last two parts.
+    """Shortens an absolute path at the end of a text to its last two parts.
 
-    A report is passed on, and the rest would tell of its author's machine.
+    Reports get shared, and full paths would reveal details of the author's machine.
     """
     return re.sub(r"(?<!\S)(\w+:/)?/.*", lambda path: _tail(path[0].rstrip("/")), text)
 

@@ -1,4 +1,4 @@
-"""Small pictures that lie inside the page."""
+"""Thumbnails that are embedded in the page as data URIs."""
 
 import base64
 import dataclasses

@@ -30,7 +30,7 @@ _WIDTH, _NAME_WIDTH = 100, 36
 
 @dataclasses.dataclass(frozen=True)
 class _Scored:
-    """`order` sorts the scored examples by their content, which pairs those of two runs."""
+    """A run with its scores. `order` sorts its examples by content, to pair them across runs."""
 
     name: str
     run: run_file.RunFile

@@ -18,7 +18,7 @@ _INNER = {
 
 
 class _Package(Overlay):
-    """Its names are found when they are first asked for, so `tf_slim` is loaded only if need be."""
+    """A package of `contrib` whose names are resolved lazily, so `tf_slim` loads only if used."""
 
     def __init__(self, name: str, /, *sources: Any, **makers: Callable[[], Any]) -> None:
         super().__init__(f"tensorflow.contrib.{name}".rstrip("."), *sources)
@@ -106,7 +106,7 @@ def _stacked_rnn(
     scope: str | None = None,
     **options: Any,
 ) -> tuple[tf.Tensor, Any, Any]:
-    """Each layer reads both directions of the one before, as in the nets that read text."""
+    """Implements `stack_bidirectional_dynamic_rnn`, which text recognition nets use."""
     v1, states, none = tf.compat.v1, [], [None] * len(cells_fw)
     layers = zip(
         cells_fw, cells_bw, initial_states_fw or none, initial_states_bw or none, strict=True
@@ -156,7 +156,7 @@ def _transform(
     output_shape: Any = None,
     name: str | None = None,
 ) -> tf.Tensor:
-    """Each row of eight numbers maps a pixel of the result to its place in the image."""
+    """Implements `contrib.image.transform`, a projective transform of eight numbers an image."""
     images = tf.convert_to_tensor(images)
     added = {2: [0, 3], 3: [0], 4: []}[images.shape.rank]
     batch = images
@@ -184,7 +184,7 @@ def _translate(
 def _rotate(
     images: Any, angles: Any, interpolation: str = "NEAREST", name: str | None = None
 ) -> tf.Tensor:
-    """Turns against the clock, about the centre."""
+    """Rotates images counterclockwise about their centre."""
     images, angles = tf.convert_to_tensor(images), tf.reshape(tf.cast(angles, tf.float32), [-1])
     first = int(images.shape.rank == 4)
     y, x = tf.unstack(tf.cast(tf.shape(images)[first : first + 2] - 1, tf.float32) / 2, 2)

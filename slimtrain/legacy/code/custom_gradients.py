@@ -15,7 +15,7 @@ _registered: dict[str, Gradient] = {}
 
 
 def register(name: str) -> Callable[[Gradient], Gradient]:
-    """Stands for `tf.RegisterGradient`."""
+    """Replaces `tf.RegisterGradient` for old code."""
 
     def decorate(function: Gradient) -> Gradient:
         _registered[name] = function
@@ -25,7 +25,10 @@ def register(name: str) -> Callable[[Gradient], Gradient]:
 
 
 def add_gradient_ops(ops: Iterable[tf.Operation]) -> dict[str, dict[str, list[str]]]:
-    """Adds the backward pass of each op that has its own. Returns the attributes that name it."""
+    """Adds the backward pass of each op with a custom gradient to the graph.
+
+    Returns, for each such op's name, the attributes that name the tensors of that pass.
+    """
     found = {}
     for op in ops:
         name = internals.custom_gradient_name(op)

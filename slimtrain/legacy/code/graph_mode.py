@@ -1,4 +1,4 @@
-"""The state of TensorFlow in which old code runs, and what is said when it fails."""
+"""Puts TensorFlow into the graph mode that old code needs, and reports that code's errors."""
 
 import contextlib
 import logging

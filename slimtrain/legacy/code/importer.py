@@ -1,4 +1,4 @@
-"""Imports a folder of old code apart from all other modules.
+"""Imports a folder of old code in isolation from all other modules.
 
 Its files get an `__import__` of their own. That gives them TensorFlow 1, and their neighbours under
 names that no other `nets` or `datasets` in the process can clash with.
@@ -266,7 +266,7 @@ def _is_package(folder: Path) -> bool:
 
 
 def _is_private(folder: Path) -> bool:
-    """Anyone could leave a module in a folder like /tmp, so such is searched only when named."""
+    """Whether a folder is not shared like /tmp, where anyone could leave a module to import."""
     return not folder.stat().st_mode & stat.S_ISVTX
 
 
@@ -283,7 +283,7 @@ _LOADERS = (
 
 
 def _has_code(spec: importlib.machinery.ModuleSpec) -> bool:
-    """A folder of data must not hide the installed package of its name."""
+    """Whether a module has Python files. A data folder must not hide an installed package."""
     if spec.origin:
         return True
     (folder,) = map(Path, spec.submodule_search_locations or ())
@@ -291,7 +291,7 @@ def _has_code(spec: importlib.machinery.ModuleSpec) -> bool:
 
 
 def _absent(error: ImportError) -> Absent:
-    """Returns a stand-in for what was not found, unless the code is ready for the error."""
+    """Returns a placeholder for a failed import, or re-raises if the code catches the error."""
     line = user_lines.current()
     if not line.file or _is_in_a_try(line):
         raise error

@@ -14,7 +14,7 @@ _ZEROS, _ONES = v1.zeros_initializer(), v1.ones_initializer()
 
 
 class BatchNormalization(_Layer):
-    """The arguments, the variables and the arithmetic are those of TensorFlow 1.15."""
+    """Batch norm with the arguments, the variables and the arithmetic of TensorFlow 1.15."""
 
     def __init__(
         self,
@@ -153,7 +153,7 @@ class BatchNormalization(_Layer):
 
 
 def batch_normalization(inputs: tf.Tensor, *args: Any, **kwargs: Any) -> tf.Tensor:
-    """The function, whose arguments after `gamma_constraint` come in another order."""
+    """Implements `tf.layers.batch_normalization`, whose last arguments differ from the class's."""
     kwargs |= dict(zip(("training", "trainable", "name", "reuse"), args[13:], strict=False))
     training, reuse = kwargs.pop("training", False), kwargs.pop("reuse", None)
     layer = BatchNormalization(*args[:13], _reuse=reuse, _scope=kwargs.get("name"), **kwargs)

@@ -29,7 +29,7 @@ _IGNORED = re.compile(r"(dis|en)able_\w+|reset_default_graph|set_verbosity|\w+_p
 
 
 class _Module(Overlay):
-    """One of TensorFlow's modules. Those below it are made as they are asked for."""
+    """Wraps one of TensorFlow's modules, and its submodules on first use."""
 
     def __init__(self, name: str, real: Any, additions: dict[str, Callable[[], Any]]) -> None:
         super().__init__(name, real)
@@ -54,7 +54,7 @@ class _Module(Overlay):
         return value
 
     def _real(self, name: str, path: str) -> Any:
-        """What a private module has lost has mostly gone to another, and is public."""
+        """Looks a name up, in the public modules too if a private module no longer has it."""
         is_private = self.__name__.startswith("tensorflow.python")
         if hasattr(self._sources[0], name) and path != "tensorflow.python":
             return getattr(self._sources[0], name)
@@ -67,7 +67,7 @@ class _Module(Overlay):
 
 
 def tensorflow(flags: Overlay, slim: Callable[[str], Any]) -> Overlay:
-    """Returns the module.
+    """Returns the module that old code gets from `import tensorflow`.
 
     Args:
         flags: What is to be `tf.app.flags`.
@@ -106,7 +106,7 @@ def tensorflow(flags: Overlay, slim: Callable[[str], Any]) -> Overlay:
 
 
 def _keras() -> Overlay:
-    """What TensorFlow keeps of the Keras that was part of it."""
+    """Returns `tf.keras` for old code, from the copy of the old Keras that TensorFlow keeps."""
 
     def part(name: str, *more: Any) -> Overlay:
         lacking = Absent(f"this part of `tf.keras.{name}` is gone from TensorFlow's old Keras.")

@@ -1,4 +1,4 @@
-"""Modules as old code saw them. Each lies over today's, which stays as it is."""
+"""Wrappers that give old code the modules of its time, without changing the real ones."""
 
 import collections.abc
 import inspect
@@ -37,7 +37,10 @@ class Overlay(types.ModuleType):
 
 
 class Absent:
-    """Stands for what cannot be had. A file often imports what its net never uses."""
+    """A placeholder for a missing module or name, which raises only when it is used.
+
+    Old files often import things that their net never uses.
+    """
 
     __all__ = ()
 
@@ -66,7 +69,7 @@ class Absent:
 
 
 class Flags(flags.FlagValues):
-    """The flags that some old code defines, apart from the process's, and read without parsing."""
+    """The flags that old code defines. They are separate from absl's, and need no parsing."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         super().__init__()
@@ -116,7 +119,7 @@ class Flags(flags.FlagValues):
 
 
 def python_and_numpy_overlays() -> dict[str, Overlay]:
-    """Returns the modules that have lost names since, by name."""
+    """Returns, by name, overlays that restore what Python and NumPy have since removed."""
     numpy = {
         "Inf": np.inf,
         "Infinity": np.inf,

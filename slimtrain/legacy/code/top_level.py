@@ -1,4 +1,4 @@
-"""Lends a trace the tensors and variables that a file made as it was imported.
+"""Gives a trace the tensors and variables that a file made at import time.
 
 They lie in the project's graph, and each trace has a graph of its own. So they are copied there,
 and the modules' globals name the copies while the trace lasts.
@@ -19,7 +19,7 @@ v1 = tf.compat.v1
 
 @contextlib.contextmanager
 def copied_into_trace(function: Callable[..., Any]) -> Iterator[None]:
-    """Copies them into the default graph, if the function's project has any."""
+    """Copies the import-time tensors of the function's project into the default graph."""
     project = next(filter(None, map(Project.containing, _referenced_objects(function))), None)
     if not project or not project.graph.get_operations():
         yield
@@ -57,7 +57,7 @@ def copied_into_trace(function: Callable[..., Any]) -> Iterator[None]:
 
 
 def _referenced_objects(function: Callable[..., Any]) -> list[Any]:
-    """The function, and what it names: it may be a wrapper around the project's own."""
+    """Returns the function and the objects that it refers to, since it may be a wrapper."""
     while isinstance(function, functools.partial):
         function = function.func
     if not inspect.isfunction(function):

@@ -184,7 +184,7 @@ class Trace:
 
     @tf.autograph.experimental.do_not_convert  # A replay makes its own branches and loops.
     def run(self, x: tf.Tensor, seed: Seed | None = None) -> Any:
-        """Returns what code that has no variables, such as a preprocessing, makes of its input."""
+        """Runs traced code that has no variables, such as a preprocessing, on an input."""
         computation = self.mode.computation
         for op in computation.variables:
             raise _error_at(
@@ -267,7 +267,7 @@ def _check_shapes(first: Trace, second: Trace) -> None:
 
 
 def _check_all_train(training: Trace, inference: Trace) -> None:
-    """Inference would otherwise use a variable that keeps its first value for ever."""
+    """Refuses a trainable variable that only inference creates, since it would never learn."""
     for name in variables_of(inference.mode.computation.outputs):
         declared = inference.declared.get(name)
         if declared and declared.trainable and name not in training.declared:

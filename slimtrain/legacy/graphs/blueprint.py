@@ -1,4 +1,4 @@
-"""All that a model of an old net is made of, but the values of its variables."""
+"""Describes an old net: its graphs for training and inference, and its variables' shapes."""
 
 import dataclasses
 import functools
@@ -49,7 +49,7 @@ class Mode:
 
     @property
     def result(self) -> Any:
-        """What it gives, as tensors of its own graph."""
+        """The outputs in their original nesting, as tensors of the mode's own graph."""
         return self.nested(self.computation.outputs)
 
     @functools.cached_property
@@ -66,7 +66,7 @@ class Mode:
         return found
 
     def giving(self, result: Any) -> Self:
-        """Returns the mode with another result, less the updates and terms of what that leaves out.
+        """Returns the mode with other outputs, without the updates and losses that they don't need.
 
         `result` is made of its own graph's tensors.
         """
@@ -160,7 +160,7 @@ class Blueprint:
 
 
 def is_step_counter(name: str) -> bool:
-    """Such a variable is read from the train step, which owns the name."""
+    """Whether a variable is a `global_step`, whose value comes from the train step."""
     return name.rpartition("/")[2] == "global_step"
 
 

@@ -76,7 +76,7 @@ class Computation:
 
     @functools.cached_property
     def value_dependent_ops(self) -> set[tf.Operation]:
-        """Those of them that depend on more than its size."""
+        """The ops whose results depend on the input's values, and not only on its shape."""
 
         def onward(op: tf.Operation) -> list[tf.Operation]:
             return [reader for reader in walks.consumers(op) if reader.type not in SIZES]
@@ -93,7 +93,7 @@ class Computation:
 
     @property
     def batch_size(self) -> int | None:
-        """The one size of batch that it takes, if it is not any."""
+        """The fixed batch size of the graph, or None if it takes any."""
         return self.input.shape[0] if self.input.shape.rank else None
 
 

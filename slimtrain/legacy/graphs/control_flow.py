@@ -17,13 +17,13 @@ Guard = frozenset[tuple[str, bool]]
 
 
 def kind_of(op: tf.Operation) -> str:
-    """The op's type, without the prefix of a form that passes a variable on."""
+    """Returns the op's type without a `Ref` prefix."""
     return op.type.removeprefix("Ref")
 
 
 @dataclasses.dataclass(frozen=True)
 class Branches:
-    """Merges that choose alike.
+    """The `Merge` ops of one `tf.cond`, which all depend on the same conditions.
 
     Attributes:
         merges: Each takes its input `i` in the first case `i` that holds.
@@ -38,11 +38,11 @@ class Branches:
 
 @dataclasses.dataclass(frozen=True)
 class Loop:
-    """A loop.
+    """The parts of one `tf.while_loop`.
 
     Attributes:
-        merges: Each gives a variable's value, from its first one and that of the turn before.
-        condition: Whether to take another turn.
+        merges: Each gives a variable's value, from its first one and that of the iteration before.
+        condition: Whether to run another iteration.
         exits: The ops that give a variable's last value, with the number of that variable.
         needs: The ops through which values enter it.
     """
@@ -153,7 +153,7 @@ def _starts_an_iteration(op: tf.Operation) -> bool:
 
 
 def _joins_branches(op: tf.Operation) -> bool:
-    """Slim's preprocessing also merges a single branch, which is always taken."""
+    """Whether the op ends a `tf.cond`. A merge of one input, as slim makes them, does not."""
     return kind_of(op) == "Merge" and len(op.inputs) > 1 and not _starts_an_iteration(op)
 
 

@@ -16,7 +16,7 @@ _PHILOX = tf.random.Algorithm.PHILOX.value
 
 @dataclasses.dataclass(frozen=True)
 class Seed:
-    """What decides the draws of one pass over a graph.
+    """The seed of the random ops in one pass over a graph.
 
     Attributes:
         stateless: A stateless seed of two int64s.

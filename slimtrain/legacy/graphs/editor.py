@@ -1,4 +1,4 @@
-"""Cuts a `GraphDef` down to what some outputs need, and settles what is known before it runs."""
+"""Prunes a `GraphDef` to what some outputs need, and folds branches on constants."""
 
 import collections
 import dataclasses
@@ -22,7 +22,7 @@ _CONDITION = {"Switch": 1, "RefSwitch": 1, "Select": 0}
 
 
 def node_of(name: str) -> str:
-    """From a tensor's name, or a control input's, to the node's."""
+    """Returns the node's name in the name of a tensor or of a control input."""
     return name.removeprefix("^").partition(":")[0]
 
 
@@ -32,7 +32,7 @@ def tensor_of(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Roots:
-    """What a graph is run for, by name.
+    """The names of the tensors and ops that a graph must compute.
 
     Attributes:
         outputs: Its results.
@@ -57,7 +57,7 @@ class Roots:
 
 
 class Editor:
-    """A copy of a graph's nodes, without their devices."""
+    """An editable copy of a graph's nodes, without their devices."""
 
     def __init__(self, graph: GraphDef, roots: Roots) -> None:
         self._graph = GraphDef()
@@ -127,7 +127,7 @@ class Editor:
         self.reroute({tensor_of(tensor): f"{name}:0"})
 
     def reroute(self, substitutes: Mapping[str, str]) -> None:
-        """Has all that read a tensor, or wait for a `^node`, take its substitute."""
+        """Replaces each use of a tensor or of a `^node` control input by its substitute."""
 
         def final(name: str) -> str:
             name = tensor_of(name)
@@ -159,7 +159,7 @@ class Editor:
             )
 
     def _take_branches(self, sides: Mapping[str, int]) -> None:
-        """`sides` has the output that each of some switches is known to choose."""
+        """Removes the switches in `sides`, which has the output that each is known to take."""
         dead = self._dead_nodes([f"{name}:{1 - side}" for name, side in sides.items()])
         substitutes: dict[str, str] = {}
         for name, side in sides.items():
@@ -196,7 +196,7 @@ class Editor:
         return dead
 
     def _can_merge(self, node: NodeDef, dead: set[str]) -> bool:
-        """A merge runs if any input comes, but a loop's first turn cannot come from its next."""
+        """Whether the node is a merge with a live input, not counting a loop's back edge."""
         return node.op in ("Merge", "RefMerge") and any(
             not {node_of(name), tensor_of(name)} & dead
             for name in node.input

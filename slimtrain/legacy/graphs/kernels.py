@@ -52,7 +52,7 @@ def run_unchanged(
 
 
 def fused_norm(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes) -> Any:
-    """The newest of the three forms, which is the one that `acceleration` knows."""
+    """Runs any fused batch norm op as `FusedBatchNormV3`, which `acceleration` optimises."""
     x, scale, offset, mean, variance = inputs
     kept = ("epsilon", "is_training", "exponential_avg_factor")
     options = {name: attributes[name] for name in kept}
@@ -85,7 +85,7 @@ def _convolution(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attribut
 
 
 def _global_norm(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes) -> Any:
-    """The batch norm of 2015, which the Inception graphs of that year hold."""
+    """Runs `BatchNormWithGlobalNormalization`, which the Inception graphs of 2015 hold."""
     x, mean, variance, beta, gamma = inputs
     gamma = gamma if attributes["scale_after_normalization"] else None
     epsilon = attributes["variance_epsilon"]

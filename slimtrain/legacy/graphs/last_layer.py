@@ -1,4 +1,4 @@
-"""Finds a classifier's logits and features, going back from what it gives."""
+"""Finds a classifier's logits and features by walking back from its output."""
 
 import tensorflow as tf
 
@@ -17,7 +17,7 @@ def before_reshapes(x: tf.Tensor) -> tf.Tensor:
 
 
 def path_to_last_layer(x: tf.Tensor, computation: Computation) -> list[tf.Operation]:
-    """Returns the ops from the tensor's own back to the last layer, or none if the way forks."""
+    """Returns the ops from a tensor back to the last layer, or none if the path branches."""
     ops = [x.op]
     while ops[-1].type not in LAYERS:
         ways = [way.op for way in ops[-1].inputs if way.op in computation.value_dependent_ops]
@@ -28,7 +28,7 @@ def path_to_last_layer(x: tf.Tensor, computation: Computation) -> list[tf.Operat
 
 
 def last_layer_input(logits: tf.Tensor, computation: Computation) -> tf.Tensor | None:
-    """Returns what the last layer reads."""
+    """Returns the features that the last layer takes, or None if there is no such layer."""
     ops = path_to_last_layer(logits, computation)
     return ops[-1].inputs[LAYERS[ops[-1].type]] if ops else None
 

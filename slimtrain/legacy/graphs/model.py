@@ -1,4 +1,4 @@
-"""A blueprint as a Keras layer, and as a model."""
+"""The Keras layer and the Keras model that run an old net's graphs."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ from slimtrain.legacy.graphs.replay import Substitute, Value, read
 
 
 class _Untracked:
-    """What a layer holds out of Keras's sight, which would copy and track each dict."""
+    """Hides a layer's state from Keras, which would copy and track each dict."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
@@ -134,7 +134,7 @@ class GraphLayer(layers.SteppedLayer):
         return variables.with_name(variable, join(self.scope, name))
 
     def _add_regularizers(self, mode: Mode) -> None:
-        """A term of one variable is that variable's regularizer, so it counts once in any model."""
+        """Makes each loss term of a single variable its regularizer, so that it counts once."""
         terms: dict[str, list[tf.Tensor]] = {}
         for term, name in mode.penalties:
             if self._is_regularizer(name):
@@ -144,7 +144,7 @@ class GraphLayer(layers.SteppedLayer):
             self._untracked.variables[name].regularizer = Penalty(penalty)
 
     def _is_regularizer(self, name: str | None) -> bool:
-        """Keras leaves out the regularizer of a variable that does not train. Slim did not."""
+        """Whether a variable's loss terms can be its regularizer, which Keras skips if frozen."""
         return name in self._untracked.variables and self._untracked.variables[str(name)].trainable
 
     def _run(
@@ -240,7 +240,7 @@ def _check_shape(x: Any, source: tf.Tensor) -> None:
 def _in_chunks(
     run: Callable[[tf.Tensor], list[tf.Tensor]], x: tf.Tensor, computation: Computation
 ) -> list[tf.Tensor]:
-    """Serves a batch of any size with a graph that takes one. The last chunk is filled up."""
+    """Runs a batch of any size through a graph of a fixed batch size, padding the last chunk."""
     size, count = computation.batch_size, tf.shape(x)[0]
     assert size is not None
     for y in computation.outputs:

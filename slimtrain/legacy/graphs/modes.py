@@ -29,7 +29,10 @@ def feed_training_flags(editor: Editor, training: bool) -> None:
 
 
 def _training_value(editor: Editor, name: str) -> bool | None:
-    """Returns the value under which more is done as in training. Failing that, the name tells."""
+    """Returns the value of a boolean placeholder that means training, or None if unknown.
+
+    It is the value under which more training ops run. In a tie, the placeholder's name decides.
+    """
 
     def training_ops(value: bool) -> int:
         trial = editor.copy()

@@ -55,7 +55,7 @@ class Site:
 
 
 class GraphNorm(Norm):
-    """Stands for one batch norm of a graph. The graph's layer holds the variables."""
+    """Exposes one batch norm of a graph as a `Norm`. The `GraphLayer` owns its variables."""
 
     def __init__(self, site: Site, variables: Mapping[str, Value]) -> None:
         super().__init__(site.mean.name.rpartition("/")[0], site.decay)
@@ -101,7 +101,7 @@ def sites_in(computation: Computation) -> list[Site]:
 
 
 def stored(site: Site, mean: Value, variance: Value) -> dict[tf.Operation, Substitute]:
-    """Returns the substitutes with which a site takes the stored statistics, and leaves them."""
+    """Returns substitute ops that make a batch norm use its moving statistics, unchanged."""
 
     def fused(op: tf.Operation, inputs: list[tf.Tensor], attributes: kernels.Attributes) -> Any:
         moments = [tf.reshape(read(value), [-1]) for value in (mean, variance)]
@@ -173,7 +173,10 @@ def _reductions(x: tf.Tensor, computation: Computation) -> frozenset[tf.Operatio
 
 
 def _stores_final_statistic(assignment: tf.Operation) -> bool:
-    """Debiasing and renormalisation keep further variables, which inference does not read."""
+    """Whether an assignment is to a statistic that inference reads.
+
+    Debiasing and renormalisation keep further variables, which it does not read.
+    """
     name = state.variable_of(assignment).name
     return not re.search(r"(biased|renorm_\w+|moving_stddev)$", name)
 
@@ -195,7 +198,7 @@ def _mean_for(variance: Statistic, statistics: list[Statistic]) -> Statistic | N
 
 
 def _decay(statistic: Statistic, computation: Computation) -> float:
-    """Returns what a stored 1 becomes when the batch has a 0."""
+    """Measures a batch norm's decay, by updating a stored value of 1 with a batch value of 0."""
     assignment, batch_value = statistic.assignments[0], statistic.batch_value
 
     def behind(op: tf.Operation) -> list[tf.Operation]:

@@ -1,4 +1,4 @@
-"""Frees a graph from the one size of batch that it was saved with, where that changes no result."""
+"""Removes the fixed batch size from a saved graph, where that changes no result."""
 
 import tensorflow as tf
 
@@ -19,7 +19,7 @@ def with_any_batch_size(fixed: Computation) -> Computation:
         return fixed
     try:
         trial = _for_batch(fixed, _TRIAL)
-        # What was written for one image may take a mean over the batch and mean that image's.
+        # A graph for one image may reduce over the batch axis, which would mix larger batches.
         if _gives_rows(trial) and (fixed.batch_size > 1 or _keeps_rows_apart(trial)):
             return _for_batch(fixed, None)
     except (UserError, ValueError):
@@ -42,7 +42,7 @@ def _for_batch(fixed: Computation, size: int | None) -> Computation:
 
 
 def _shapes_of_batches(fixed: Computation) -> list[tf.Tensor]:
-    """The constants that are a shape with the batch's size written into it."""
+    """Returns the shape constants that have the batch size written into them."""
     found = []
     for op in fixed.ops(*_SHAPE_INPUT):
         shape = op.inputs[_SHAPE_INPUT[op.type]]

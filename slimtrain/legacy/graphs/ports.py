@@ -1,4 +1,4 @@
-"""Tells the likely inputs and outputs of a graph from the way that its nodes are joined."""
+"""Guesses the inputs and outputs of a graph from its structure."""
 
 import collections
 import functools
@@ -55,13 +55,13 @@ class Ports:
 
     @functools.cached_property
     def first_reads(self) -> list[str]:
-        """What the layers that follow no other read."""
+        """The input tensors of the layers that have no layer before them."""
         later = self._after(reader for name in self._layers for reader in self._readers[name])
         reads = (self.data_of(name) for name in self._layers if name not in later)
         return list(dict.fromkeys(name.removesuffix(":0") for name in reads))
 
     def outputs(self, source: str) -> list[str]:
-        """Returns the likely results of an input: the graph's ends, or in a trainer's the net's."""
+        """Returns the likely outputs for an input. In a training graph they precede the loss."""
         reached = self._after([node_of(source)]) - self._backward
         if not self._backward and not any(map(_LOSS_NAME.search, reached)):
             ends = [n for n in self.nodes if n in reached and n not in self._awaited]
@@ -118,7 +118,7 @@ class Ports:
         return any(_SOURCES.fullmatch(node.op) and not _is_a_setting(node) for node in others)
 
     def _end_after(self, layer: str) -> str:
-        """A softmax that follows the layer, if one does, and then as far as there is one way on."""
+        """Returns the output after a layer: past its softmax, if any, until the path branches."""
         following = post_order([layer], self._output_readers)
         name = next((n for n in following if self.nodes[n].op in _PROBABILITY_OPS), layer)
         while len(ways := self._output_readers(name)) == 1 and not self._is_for_a_loss(
@@ -128,12 +128,12 @@ class Ports:
         return name
 
     def _is_for_a_loss(self, name: str, before: str) -> bool:
-        """A net's own reshapes lie in its scope."""
+        """Whether a node is a reshape outside the net's scope, and so belongs to a loss."""
         return self.nodes[name].op == "Reshape" and name.split("/")[0] != before.split("/")[0]
 
 
 def _is_a_setting(node: NodeDef) -> bool:
-    """Whether it is a switch or a number, such as `is_training`. Old graphs declare no shape."""
+    """Whether a placeholder is a setting such as `is_training`, judging by type and name."""
     if node.op != "Placeholder":
         return False
     return node.attr["dtype"].type == tf.bool or bool(re.search(r"keep|rate|prob", node.name))

@@ -165,7 +165,7 @@ class Replay:
         first: list[Value],
         shapes: list[tf.TensorShape],
     ) -> list[Value]:
-        """Each turn gets a pass with a seed of its own."""
+        """Runs a `tf.while_loop`, with a different seed in each iteration."""
 
         def for_iteration(number: tf.Tensor) -> Replay:
             return dataclasses.replace(self, seed=self.seed and self.seed.for_iteration(number))
@@ -223,7 +223,7 @@ def _cond(condition: tf.Tensor, if_true: Callable[[], Any], if_false: Callable[[
 
 
 def _shaped(value: Value, like: tf.Tensor) -> Value:
-    """Keeps what the old graph knew of a shape, as from a `set_shape`."""
+    """Gives a value the static shape that the old graph knew, as from a `set_shape`."""
     return value if like.dtype == tf.resource else _within(value, like.shape)
 
 

@@ -206,7 +206,7 @@ class SavedGraph:
         return {name: stored[key].astype(dtypes[name]) for name, key in names.items()}
 
     def _editor(self, roots: Roots) -> Editor:
-        """The learned constants become the variables that they were."""
+        """Returns an editor of the graph, with its learned constants turned back into variables."""
         nodes = [
             self._as_variable(n) if n.name in self.constants else n
             for n in self.meta.graph_def.node
@@ -262,7 +262,7 @@ class SavedGraph:
 
     @functools.cached_property
     def _saver_names(self) -> dict[str, str]:
-        """A saver that was given a dict stored the variables under other names than their own."""
+        """Each variable's name in the checkpoint, which differs if the saver was given a dict."""
         nodes, names = self.ports.nodes, {}
         scope = self.meta.saver_def.restore_op_name.rpartition("/")[0]
         for node in nodes.values():

@@ -1,4 +1,4 @@
-"""The ops that a model cannot run, and those that a file may not make it run."""
+"""Finds the ops that a model cannot run, and those that are unsafe in a graph from a file."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from slimtrain.internals import GraphDef, NodeDef
 from slimtrain.legacy.graphs.replay import STATEFUL
 from slimtrain.legacy.graphs.walks import post_order
 
-# These reach outside the graph, though TensorFlow takes most of them for mere functions.
+# These reach outside the graph, though TensorFlow takes most of them for stateless.
 _EXTERNAL_OPS = re.compile(
     r"File|PyFunc|Debug|ImmutableConst|Dataset|Remote|Restore|Save|Vocab|Xla"
 )

@@ -11,7 +11,7 @@ T = TypeVar("T", bound=Hashable)
 def post_order(
     roots: Iterable[T], neighbours: Callable[[T], Iterable[T]], skipped: Container[T] = ()
 ) -> Iterator[T]:
-    """Yields all that the roots lead to, once each, and each after what it leads to.
+    """Yields each item that the roots lead to, once, and after all of its neighbours.
 
     `skipped` is looked at as the walk goes, so it may grow with what was yielded.
     """
@@ -29,12 +29,12 @@ def post_order(
 
 
 def producers(op: tf.Operation) -> list[tf.Operation]:
-    """The ops whose results it reads."""
+    """Returns the ops that produce an op's inputs."""
     return [tensor.op for tensor in op.inputs]
 
 
 def sources(op: tf.Operation) -> list[tf.Operation]:
-    """The ops that come before it: those that it waits for, and those that it reads."""
+    """Returns an op's control inputs, and the ops that produce its inputs."""
     return [*op.control_inputs, *producers(op)]
 
 
@@ -43,5 +43,5 @@ def consumers(op: tf.Operation) -> list[tf.Operation]:
 
 
 def ancestors(tensors: Iterable[tf.Tensor]) -> list[tf.Operation]:
-    """The ops that the tensors are computed from, their own too, in an order that runs."""
+    """Returns the ops that compute the tensors, in topological order."""
     return list(post_order([tensor.op for tensor in tensors], sources))

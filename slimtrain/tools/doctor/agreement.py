@@ -1,4 +1,4 @@
-"""Holds a small net on each device, and across them, to the same net on the CPU."""
+"""Checks that a small net trains alike on each device, on all together, and on the CPU."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ _BATCH, _SIDE, _CLASSES = 8, 16, 5
 
 
 def compare_with_cpu(config: DeploymentConfig, jit_compile: bool | None) -> Iterator[Finding]:
-    """Yields a finding for each clone's own passes, for the steps of all, and for their dropout."""
+    """Yields findings on each device's gradients, on joint training, and on dropout masks."""
     random = np.random.default_rng(0)
     batches = [[_batch(random) for _ in range(config.total_clones)] for _ in range(STEPS)]
     own = [[row[i] for i in config.input_context().replicas] for row in batches]
@@ -137,7 +137,7 @@ def _check_dropout(tested: learning.TrainStep) -> Finding:
 
 
 def _relative_error(found: Any, expected: Any) -> float:
-    """Returns the length of the difference over that of what was expected."""
+    """Returns the L2 norm of the difference, divided by that of the expected values."""
     found, expected = (
         np.concatenate([*map(np.ravel, tf.nest.flatten(x))]) for x in (found, expected)
     )

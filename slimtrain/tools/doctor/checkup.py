@@ -1,4 +1,4 @@
-"""The doctor's round: each finding is printed as it is made, so a hang shows where it lies."""
+"""Runs the checks, printing each result at once so that a hang shows where it happened."""
 
 import contextlib
 import importlib.metadata

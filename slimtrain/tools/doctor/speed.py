@@ -26,7 +26,7 @@ _PHOTO = (500, 375)
 
 
 def time_step_and_input(options: Doctor, config: DeploymentConfig) -> Iterator[Finding]:
-    """Both are in images a second for this worker."""
+    """Yields this worker's images a second, for the train step and for the input pipeline."""
     backbone = nets.spec(options.model_name)
     side = options.image_size or backbone.image_size
     step_rate, mode = _step_throughput(options, config, (side, side, backbone.channels))

@@ -1,4 +1,4 @@
-"""Does to a folder what a run does to its `train_dir`, in a subfolder that it then removes."""
+"""Checks that a `train_dir` can be locked, written and read, in a temporary subfolder."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ _MEBIBYTES = 16
 
 
 def check_folder(train_dir: str, config: DeploymentConfig) -> Iterator[Finding]:
-    """The chief locks and saves, and every worker reads that back."""
+    """Has the chief lock a folder and save a checkpoint, which every worker reads back."""
     train_dir = files.normalize(train_dir)
     folder = os.path.join(train_dir, config.exchange(f"doctor-{uuid.uuid4().hex[:8]}")[0])
     values = np.random.default_rng(0).random(_MEBIBYTES << 17)

@@ -1,4 +1,4 @@
-"""Telling what a checkpoint holds."""
+"""`slimtrain inspect_checkpoint`: describes what a checkpoint holds."""
 
 import json
 from typing import Any

@@ -45,7 +45,7 @@ def summary(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _by_scope(sizes: dict[str, int]) -> dict[str, dict[str, int]]:
-    """Groups at the first level at which no one scope holds nearly everything."""
+    """Counts variables by scope, at the first depth where no scope holds nearly all of them."""
     scopes = {name: name.split("/")[:-1] or [name] for name in sizes}
     groups: dict[str, list[int]] = {}
     for depth in range(1, max(map(len, scopes.values()), default=0) + 1):
@@ -93,7 +93,7 @@ def describe_graph(checkpoint: Checkpoint) -> tuple[dict[str, Any] | None, list[
 
 
 def _port(saved: SavedGraph, name: str) -> dict[str, Any]:
-    """The type and the shape are null if TensorFlow cannot load the graph up to there."""
+    """Describes a tensor. Its type and shape are None if TensorFlow cannot load that far."""
     with contextlib.suppress(UserError):
         spec = saved.spec_of(name)
         shape = None if spec.shape.rank is None else spec.shape.as_list()

@@ -115,7 +115,7 @@ def _classifier(
 
 
 def _outer_scope(identity: nets.Identity) -> str:
-    """What stands before the net's root, be that its own or renamed."""
+    """Returns the scopes that enclose the net's root scope."""
     own = nets.spec(identity.name).scope
     if f"/{identity.scope}".endswith(f"/{own}") or not own:
         return identity.scope.removesuffix(own).rstrip("/")
@@ -125,7 +125,7 @@ def _outer_scope(identity: nets.Identity) -> str:
 def _classifier_command(
     checkpoint: Checkpoint, identity: nets.Identity, size: int, family: str
 ) -> str | None:
-    """None for a net whose input no dataset of images gives."""
+    """Returns the command that fine-tunes a classifier, or None if it takes no plain images."""
     if nets.spec(identity.name).frames or identity.channels not in (1, 3):
         return None
     path = os.path.abspath(checkpoint.path) if files.is_local(checkpoint.path) else checkpoint.path

@@ -1,4 +1,4 @@
-"""A report on a checkpoint, for people."""
+"""Formats the report on a checkpoint as text."""
 
 from collections.abc import Sequence
 from typing import Any
