@@ -1,4 +1,4 @@
-"""A family's preprocessing in two stages, so that an accelerator is sent small integers."""
+"""Splits preprocessing into a host and a device stage, so that only uint8 is transferred."""
 
 import functools
 from collections.abc import Callable
@@ -8,15 +8,15 @@ import tensorflow as tf
 
 from slimtrain import nets
 from slimtrain.nets.registry import is_of_a_hub
-from slimtrain.preprocessing import densenet, hub, inception, vgg
+from slimtrain.preprocessing import hub, inception, vgg
 
 
 class Stages(NamedTuple):
-    """In turn they give what the family's `preprocess_image` gives for a colour image.
+    """Two functions that together do what a family's `preprocess_image` does to an RGB image.
 
     Attributes:
-        on_host: Takes the arguments of that, and crops and resizes. Returns pixels from 0 to 255,
-            and a vector of what was drawn for the rest.
+        on_host: Crops and resizes, with the arguments of `preprocess_image`. Returns pixels from 0
+            to 255, and a vector of random values for `on_device`.
         on_device: Takes a batch of each, and does the rest.
     """
 
@@ -25,19 +25,19 @@ class Stages(NamedTuple):
 
     @staticmethod
     def of(family: str) -> "Stages | None":
-        """Returns None for the families of small images, and for a user's own."""
+        """Returns a family's stages, or None for those of small images and for a user's own."""
         if not is_of_a_hub(family):
             return _STAGES.get(family)
         net: Any = nets.spec(family)
         steps = (functools.partial(f, net.description) for f in (hub.cropped, hub.normalized))
-        return _drawing_nothing(*steps)
+        return _without_random_values(*steps)
 
 
 def rounded(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(pixels + 0.5, tf.uint8)
 
 
-def _drawing_nothing(
+def _without_random_values(
     crop: Callable[..., tf.Tensor], normalize: Callable[[tf.Tensor], tf.Tensor]
 ) -> Stages:
     return Stages(
@@ -47,7 +47,7 @@ def _drawing_nothing(
 
 
 _STAGES = {
-    "densenet": _drawing_nothing(vgg.cropped, lambda x: vgg.centred(x) * densenet.SCALE),
+    "densenet": _without_random_values(vgg.cropped, lambda x: vgg.centred(x) * vgg.DENSENET_SCALE),
     "inception": Stages(inception.on_host, inception.on_device),
-    "vgg": _drawing_nothing(vgg.cropped, vgg.centred),
+    "vgg": _without_random_values(vgg.cropped, vgg.centred),
 }

@@ -1,4 +1,4 @@
-"""The line of a user's own code that a message is about."""
+"""Finds the line of a user's own code that caused an error, for use in messages."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ _NESTED = ("flags", "nets", "datasets", "preprocessing")
 
 @dataclasses.dataclass(frozen=True)
 class Line:
-    """As text it opens a message, and is empty if no line is known."""
+    """A line of source code. `str` gives a message's prefix, or "" if the line is unknown."""
 
     file: str = ""
     number: int = 0
@@ -37,7 +37,7 @@ def innermost(frames: Iterable[Any]) -> Line:
     return Line(own[-1].filename, own[-1].lineno) if own else Line()
 
 
-def of_error(error: BaseException) -> Line:
+def from_error(error: BaseException) -> Line:
     if isinstance(error, SyntaxError) and error.filename:
         return Line(error.filename, error.lineno or 0)
     return innermost(traceback.extract_tb(error.__traceback__))

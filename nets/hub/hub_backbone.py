@@ -38,10 +38,10 @@ class HubBackbone(Backbone):
     __hash__ = object.__hash__
 
     @classmethod
-    def of(cls, name: str, record: Mapping[str, Any] | None = None) -> Self:
+    def open(cls, name: str, record: Mapping[str, Any] | None = None) -> Self:
         """Returns the net that a run has recorded, or else reads the model's files."""
         try:
-            said = Description(**record) if record else Description.of(Repository(name))
+            said = Description(**record) if record else Description.read(Repository(name))
         except TypeError as error:
             raise UserError(f"the record of {name} is damaged. Restore its run.yaml.") from error
         size = said.image_size
@@ -61,7 +61,7 @@ class HubBackbone(Backbone):
         keras_backbone.adopt(body, s)
         x = body({"images": images} if isinstance(body.input, dict) else images)
         if family.tokens:
-            x = self._of_tokens(s, x, family.tokens(config), images.shape[1:3])
+            x = self._pool_tokens(s, x, family.tokens(config), images.shape[1:3])
         else:
             x = layers.spatial_mean(s.end_point(x, "body"), keepdims=False)
         if family.neck:
@@ -90,12 +90,12 @@ class HubBackbone(Backbone):
 
     @property
     def _family(self) -> families.Family:
-        return families.of(self.description.config, self.name)
+        return families.find_family(self.description.config, self.name)
 
-    def _of_tokens(
+    def _pool_tokens(
         self, s: layers.Scope, tokens: layers.Tensor, first: int, sides: Sequence[int]
     ) -> layers.Tensor:
-        """Returns what the model's head takes: the class token, and for some more beside it."""
+        """Returns the head's input: the class token, joined in some models by a second vector."""
         config = self.description.config
         grid = [side // config["patch_size"] for side in sides]
         patches = keras.ops.reshape(tokens[:, first:], (-1, *grid, tokens.shape[-1]))
@@ -112,8 +112,8 @@ class HubBackbone(Backbone):
         patch = config.get("patch_size", 1)
         if self._family.tokens and not all(side and side % patch == 0 for side in sides):
             raise UserError(
-                f"{self.name} cuts its images into patches of {patch} pixels. Give it a size that "
-                f"is a multiple of {patch}."
+                f"{self.name} splits its images into patches of {patch} pixels. Give it a size "
+                f"that is a multiple of {patch}."
             )
         # KerasHub gets a folder of ours, so that it finds no file that we have not looked at.
         with tempfile.TemporaryDirectory() as folder, self._converting():
@@ -124,7 +124,7 @@ class HubBackbone(Backbone):
             arguments = self._family.arguments(config, sides)
             body = hub.models.Backbone.from_preset(folder, load_weights=bool(weights), **arguments)
         for weight in body.weights:
-            # DINOv2 makes it anew from its twin whenever a `.keras` file is loaded.
+            # DINOv2 recomputes it from the original table when a `.keras` file is loaded.
             if weight.name == "interpolated_position_embeddings":
                 weight.trainable = False
         return body
@@ -142,11 +142,11 @@ class HubBackbone(Backbone):
         return tensors
 
     def _head_tensors(self, path: str) -> dict[str, np.ndarray]:
-        timms = self.description.config.get("pretrained_cfg", {}).get("classifier")
+        timm_head = self.description.config.get("pretrained_cfg", {}).get("classifier")
         tensors = {}
         with extra("safetensors").safe_open(path, framework="np") as file:
             stored = set(file.keys())
-            heads = [(timms,)] if timms else _HEADS
+            heads = [(timm_head,)] if timm_head else _HEADS
             found = {"logits": next((x for x in heads if f"{x[0]}.bias" in stored), ())}
             found |= {"neck": (self._family.neck,)} if self._family.neck else {}
             for scope, keys in ((scope, keys) for scope, keys in found.items() if keys):
@@ -159,7 +159,7 @@ class HubBackbone(Backbone):
 
     @contextlib.contextmanager
     def _converting(self) -> Iterator[None]:
-        """Some converters print a line for each layer, and all fail in ways of their own."""
+        """Silences KerasHub's converters, and turns their failures into `UserError`."""
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 yield

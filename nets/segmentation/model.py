@@ -17,7 +17,7 @@ from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.table import Variant, variant
 
 MERGED = "merged_logits"
-_OF_ONE_SCALE = re.compile(r"logits_\d+\.\d\d")
+_SINGLE_SCALE_LOGITS = re.compile(r"logits_\d+\.\d\d")
 _HEAD_SCOPES = ("image_pooling", "aspp", "concat_projection", "decoder", "meta_architecture")
 
 
@@ -72,7 +72,7 @@ def _sides(crop_size: Any) -> tuple[int | None, ...]:
 def _logits(
     s: Scope, images: Tensor, row: Variant, num_classes: int, options: ModelOptions
 ) -> Tensor:
-    """The net at one scale."""
+    """Builds the net for one scale of the image, and returns its logits."""
     if row.backbone is None:
         return jitnet(s / row.scope, images, num_classes, options)
     offset = [-mean / row.deviation for mean in row.mean]
@@ -89,7 +89,7 @@ def _logits(
 
 
 def _skips(s: Scope, row: Variant) -> dict[int, Tensor]:
-    """Some families put their scope in the names of their end points."""
+    """Returns the backbone's feature maps that the decoder reads, by stride."""
     return {
         stride: s.end_points[name if name in s.end_points else join(row.scope, name)]
         for stride, name in row.decoder_end_points.items()
@@ -101,7 +101,9 @@ def logits_by_scale(logits: Tensor, end_points: Mapping[str, Tensor]) -> dict[st
 
     They are `merged_logits` and, under an `image_pyramid`, those of each scale: `logits_0.50`.
     """
-    return {k: x for k, x in end_points.items() if _OF_ONE_SCALE.fullmatch(k)} | {MERGED: logits}
+    return {k: x for k, x in end_points.items() if _SINGLE_SCALE_LOGITS.fullmatch(k)} | {
+        MERGED: logits
+    }
 
 
 def last_layer_scopes(logits_only: bool, model_variant: str | None = None) -> list[str]:

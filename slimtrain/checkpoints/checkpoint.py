@@ -17,8 +17,8 @@ from slimtrain.checkpoints import file_layout, run_folder
 from slimtrain.errors import DamagedFileError, UserError, unknown
 
 _VALUES_AT_ONCE = 1 << 24
-# These say nothing about the file.
-_PASSING = (
+# These do not mean that the file is damaged.
+_TRANSIENT_ERRORS = (
     tf.errors.AbortedError,
     tf.errors.DeadlineExceededError,
     tf.errors.ResourceExhaustedError,
@@ -151,7 +151,7 @@ class SaverCheckpoint(Checkpoint):
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[str]:
-        """Yields a prefix for TensorFlow, and words its failures."""
+        """Yields a prefix that TensorFlow can read, and turns its failures into `UserError`."""
         try:
             with _without_wildcards(self.path, self._files) as readable:
                 yield readable
@@ -165,13 +165,13 @@ class SaverCheckpoint(Checkpoint):
                 raise UserError(f"cannot read {self.path}. Check its permissions.") from error
             reason = str(getattr(error, "message", error)).split("}} ")[-1].split(" [Op:")[0]
             reason = reason.strip().partition("\n")[0]
-            if isinstance(error, _PASSING):
+            if isinstance(error, _TRANSIENT_ERRORS):
                 raise UserError(f"cannot read {self.path}: {reason}. Try again.") from error
             raise damaged(self.path, reason) from error
 
 
 def portions(checkpoint: Checkpoint, names: Iterable[str]) -> Iterator[list[str]]:
-    """Yields the names in lists that are each fit to be read at once."""
+    """Splits the names into batches that are small enough to read at once."""
     portion: list[str] = []
     values = 0
     for name in names:

@@ -118,24 +118,24 @@ class CheckpointWriter:
         locks.check_held(self.directory)
         with files.writing(self._path(name)):
             self._recover()
-            self._spare(name)
+            self._back_up_foreign(name)
             draft = f"{file_layout.UNFINISHED}{uuid.uuid4().hex[:8]}-{name}"
             try:
                 _save(self._path(draft), snapshot)
                 snapshot.clear()
                 locks.check_held(self.directory)
                 if file_layout.resolve(self._path(name)):
-                    # Two files cannot be swapped at once, so the draft stands in meanwhile.
+                    # Two files cannot be swapped at once, so the state file names the draft first.
                     self._write_state(self._known(), latest=draft)
                     self._publish(draft, name, _duplicate)
                 else:
                     self._publish(draft, name, _rename)
             finally:
                 locks.check_held(self.directory)
-                self._sweep()
+                self._remove_drafts()
 
-    def _spare(self, name: str) -> None:
-        """Keeps the files of another's checkpoint that has the name which a save is to take."""
+    def _back_up_foreign(self, name: str) -> None:
+        """Backs up a checkpoint that slimtrain did not write, if a save is about to replace it."""
         known, paths = self._known(), file_layout.files_of(self._path(name))
         if paths and name not in known.recent and name not in known.kept:
             tf.io.gfile.makedirs(folder := self._path(f"replaced-{uuid.uuid4().hex[:6]}"))
@@ -155,7 +155,7 @@ class CheckpointWriter:
         self._record(name)
 
     def _record(self, name: str) -> None:
-        """Enters the latest checkpoint, and prunes. Each stays listed until its files are gone."""
+        """Records the latest checkpoint and prunes old ones, each unlisted only once deleted."""
         known = self._known()
         known.recent.pop(name, None)
         known.recent[name] = time.time()
@@ -167,7 +167,7 @@ class CheckpointWriter:
             self._write_state(known, latest=name)
 
     def _known(self) -> state_file.State:
-        """Returns the state file's content, less what is gone or has files that we never write."""
+        """Returns the state file's content, without checkpoints that are gone or not ours."""
         known = self._read_state()
         parts = collections.defaultdict(set)
         for name in file_layout.names_in(self.directory):
@@ -182,7 +182,7 @@ class CheckpointWriter:
         return dataclasses.replace(known, recent=recent, kept=kept)
 
     def _read_state(self) -> state_file.State:
-        """A long state file is slow to parse, so one that is as it was written is not parsed."""
+        """Reads the state file. If it is as we last wrote it, the slow parsing is skipped."""
         path, (content, state) = self._path(state_file.FILENAME), self._written
         if content and file_layout.is_file(path) and files.read_bytes(path) == content:
             return state
@@ -215,8 +215,8 @@ class CheckpointWriter:
         _sync(self.directory)
         self._written = content, copy.deepcopy(known)
 
-    def _stand_in(self) -> str | None:
-        """Returns the draft that the state file names, if a replacement was broken off."""
+    def _interim_draft(self) -> str | None:
+        """Returns the draft that the state file names, if a replacement was interrupted."""
         draft = state_file.file_name(self._read_state().latest)
         if draft.startswith(file_layout.UNFINISHED) and file_layout.resolve(self._path(draft)):
             return draft
@@ -225,36 +225,39 @@ class CheckpointWriter:
     def _recover(self) -> None:
         """Finishes or removes what a killed save left.
 
-        Not done in the constructor: the caller may be about to resume from the stand-in.
+        Not done in the constructor: the caller may be about to resume from the interim draft.
         """
-        if draft := self._stand_in():
-            self._publish(draft, _name_of(draft), _duplicate)
-        self._sweep()
+        if draft := self._interim_draft():
+            self._publish(draft, _published_name(draft), _duplicate)
+        self._remove_drafts()
 
-    def _sweep(self) -> None:
-        """Removes drafts, but for a stand-in, and settles those that were half published."""
-        names, stand_in = set(file_layout.names_in(self.directory)), self._stand_in()
+    def _remove_drafts(self) -> None:
+        """Removes all drafts but the interim one, and finishes or undoes half-published ones."""
+        names, interim = set(file_layout.names_in(self.directory)), self._interim_draft()
         prefixes = (file_layout.UNFINISHED, f"{state_file.FILENAME}.tmp-")
-        drafts = [n for n in names if n.startswith(prefixes) and file_layout.stem(n) != stand_in]
+        drafts = [n for n in names if n.startswith(prefixes) and file_layout.stem(n) != interim]
         for draft in (file_layout.stem(n) for n in drafts if n.endswith(_INDEX)):
-            name, known = _name_of(draft), self._known()
+            name, known = _published_name(draft), self._known()
             if draft + _DATA not in names and name not in known.recent:
                 if name + _INDEX in names:
                     known.recent[name] = time.time()
                     self._write_state(known, latest=known.latest or name)
                 else:
                     _discard(self._path(name + _DATA))
-        # The index goes first, lest it seem to be that of a half published draft.
+        # The index goes first, or the draft would look half published.
         for name in sorted(drafts, key=lambda name: not name.endswith(_INDEX)):
             _discard(self._path(name))
 
 
-def _name_of(draft: str) -> str:
+def _published_name(draft: str) -> str:
     return draft.removeprefix(file_layout.UNFINISHED).partition("-")[2]
 
 
 def _snapshot(value: Any) -> tf.Tensor:
-    """A read shares the variable's buffer, which the next update copies before it writes."""
+    """Returns a tensor with the current value, which later updates do not change.
+
+    Reading a variable copies nothing: its next update copies the shared buffer before it writes.
+    """
     value = backing(value)
     if isinstance(value, np.ndarray):
         value = value.copy()  # A tensor may share an array's memory.
@@ -283,10 +286,10 @@ def _duplicate(source: str, target: str) -> None:
         with contextlib.suppress(OSError):  # Not every file system has hard links.
             os.link(source, target)
             return
-    twin = f"{source}.copy"
-    tf.io.gfile.copy(source, twin, overwrite=True)
-    _sync(twin)
-    _rename(twin, target)
+    temporary = f"{source}.copy"
+    tf.io.gfile.copy(source, temporary, overwrite=True)
+    _sync(temporary)
+    _rename(temporary, target)
 
 
 def _remove(prefix: str) -> None:
@@ -300,7 +303,7 @@ def _discard(path: str) -> None:
 
 
 def _sync(path: str) -> None:
-    """Puts a local file or folder on the disk, so that a power cut cannot reorder the steps."""
+    """Flushes a local file or folder to disk, so that a power failure cannot reorder writes."""
     if files.is_local(path) and os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:

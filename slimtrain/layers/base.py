@@ -1,16 +1,17 @@
 """The base classes of layers that carry slim's names, and of those that follow the step."""
 
+import inspect
 import random
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from slimtrain import internals, variables
-from slimtrain.layers import activations
+from slimtrain.errors import UserError
 from slimtrain.layers.regularizers import l2_regularizer
 from slimtrain.layers.scope import Activation, Initializer, Tensor, join
 from slimtrain.layers.seeds import seed_for
@@ -24,8 +25,35 @@ def layer_name(scope: str) -> str | None:
 
 
 def fresh(initializer: Initializer) -> keras.Initializer:
-    """Returns a copy with its own seed: one Keras initializer gives every caller the same draw."""
+    """Copies an initializer with a new seed, since one instance always draws the same values."""
     return keras.initializers.get(keras.initializers.serialize(keras.initializers.get(initializer)))
+
+
+def is_builtin_activation(activation: Activation) -> bool:
+    """Whether an activation is known to have no variables, so a layer can apply it itself."""
+    if not callable(activation):
+        return True
+    if not inspect.isfunction(activation):
+        return False
+    is_registered = keras.saving.get_registered_name(activation) != activation.__name__
+    return is_registered or activation.__module__.startswith(("keras.", "tensorflow."))
+
+
+def forbid_variables(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Wraps an activation so that it raises if it makes variables, which no layer would own."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise UserError(
+            "an activation makes variables where no checkpoint or optimizer would find them. "
+            "Write it with `layers` and `keras.ops` alone, and give it to a function such as "
+            "`layers.conv`; or pass activation=None, and apply it to the result."
+        )
+
+    def guarded(x: Tensor) -> Tensor:
+        with tf.variable_creator_scope(refuse):
+            return activation(x)
+
+    return guarded
 
 
 class ScopedLayer(keras.Layer):
@@ -46,8 +74,8 @@ class ScopedLayer(keras.Layer):
         super().__init__(**{"name": layer_name(scope), **kwargs})
         self.scope = scope
         self.activation = keras.activations.get(activation)
-        if not (activations.is_plain(activation) or isinstance(activation, keras.Layer)):
-            self.activation = activations.without_variables(self.activation)
+        if not (is_builtin_activation(activation) or isinstance(activation, keras.Layer)):
+            self.activation = forbid_variables(self.activation)
 
     def add_named_weight(
         self,
@@ -122,8 +150,8 @@ class SteppedLayer(ScopedLayer):
         if internals.is_traced_for_xla():
             return seed_for(self.scope, seed, step, draws), number
         # All 64 bits of each word count here. Stored runs resume exactly only under this formula.
-        of_step = tf.stack([seed * 2**32 + zlib.crc32(self.scope.encode()), step])
-        return tf.random.fold_in(of_step, replica * 2**32 + draws), number
+        step_seed = tf.stack([seed * 2**32 + zlib.crc32(self.scope.encode()), step])
+        return tf.random.fold_in(step_seed, replica * 2**32 + draws), number
 
 
 def find_layers(model: Any, kind: type) -> list[Any]:

@@ -10,7 +10,7 @@ from slimtrain.layers.scope import Tensor
 
 
 class Norm(ScopedLayer):
-    """A batch norm, as freezing, recalibration and the train step know it.
+    """The base of batch norm layers: what freezing, recalibration and the train step use.
 
     Attributes:
         decay: The share of the stored statistics that each training step keeps.
@@ -42,7 +42,7 @@ class Norm(ScopedLayer):
 
     @property
     def spans_replicas(self) -> bool:
-        """Whether the batch of the call under way is that of several replicas."""
+        """Whether the current call normalises over the batches of several replicas."""
         context = tf.distribute.get_replica_context()
         return bool(self.synchronized and context and context.num_replicas_in_sync > 1)
 
@@ -94,7 +94,7 @@ def batch_norms(model: Any) -> list[AnyNorm]:
     return [*find_layers(model, Norm), *(KerasNorm(layer) for layer in stock if layer.built)]
 
 
-def normalize_together(
+def normalize_across_replicas(
     x: Tensor, beta: Tensor, gamma: Tensor, epsilon: float, unbiased: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns `x` normalised over all replicas' batches, and their mean and variance.

@@ -31,7 +31,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class CodeBackbone(nets.Backbone):
-    """Its variables have the names that the code gives them, so it has no root scope of its own.
+    """A net of old code. It has no root scope: its variables keep the code's own names.
 
     Attributes:
         function: The code's net, whose signature tells its options.
@@ -77,7 +77,7 @@ class CodeBackbone(nets.Backbone):
                 raise errors.unknown("final_endpoint", final_endpoint, end_points)
             if final_endpoint or num_classes:
                 return end_points[final_endpoint] if final_endpoint else logits
-            if (features := last_layer.features_behind(logits, mode.computation)) is None:
+            if (features := last_layer.last_layer_input(logits, mode.computation)) is None:
                 raise UserError(f"{self.name} has no one last layer. Name an end point.")
             return features
 
@@ -87,13 +87,13 @@ class CodeBackbone(nets.Backbone):
 
         is_whole = num_classes and not final_endpoint
         modes = (whole.training, whole.inference) if is_whole else ()
-        heads = [last_layer.plain_weights(main(mode), mode.computation) for mode in modes]
+        heads = [last_layer.kernel_and_bias_names(main(mode), mode.computation) for mode in modes]
         head = heads[-1] if heads and all(heads) else []
 
         def chosen(mode: Mode) -> list[tf.Tensor]:
             # NASNet has its auxiliary head in training alone, and nothing reads it otherwise.
             end_points = {AUXILIARY: main(mode)} | self._parts(mode)[1]
-            features = [last_layer.features_behind(main(mode), mode.computation)] if head else []
+            features = [last_layer.last_layer_input(main(mode), mode.computation)] if head else []
             return [main(mode), *(end_points[name] for name in names), *features]
 
         graph = GraphLayer(whole.giving(chosen), s.path)
@@ -120,7 +120,7 @@ class CodeBackbone(nets.Backbone):
         return scopes_of(heads, trace.declared)
 
     def classes_and_channels(self, shapes: Shapes, size: int, **options: Any) -> tuple[int, int]:
-        """Returns those of the net that a checkpoint holds. Without a head, it has 0 classes."""
+        """Returns the class and channel counts of a checkpoint. With no head, it has 0 classes."""
         declared = self._marked((size, size, self.channels), options).declared
         alike = {
             n: (d.shape, shapes[n])
@@ -133,7 +133,7 @@ class CodeBackbone(nets.Backbone):
 
     def _marked(self, shape: tuple[int, ...], options: Mapping[str, Any]) -> Trace:
         own = {name: value for name, value in options.items() if name != "use_aux_head"}
-        return Trace.of(self.configured(_MARKER, 0.0, own), tf.TensorSpec([2, *shape]), True)
+        return Trace.record(self.configured(_MARKER, 0.0, own), tf.TensorSpec([2, *shape]), True)
 
     def _parts(self, mode: Mode, num_classes: int = 0) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """Returns the logits, and the end points that are tensors."""
@@ -149,7 +149,7 @@ class CodeBackbone(nets.Backbone):
         return logits, {str(name): x for name, x in found if tf.is_tensor(x)}
 
     def _end_points_before(self, last: tf.Tensor, net: Blueprint) -> list[str]:
-        """Those that both modes give for each example, and that take no further variable."""
+        """Returns the per-example end points of both modes that need no variable after `last`."""
         computation, needed = net.inference.computation, set(variables_of([last]))
         others = [op for op in computation.variables if op.name not in needed]
         beyond, in_training = computation.after(others), self._parts(net.training)[1]
@@ -201,7 +201,7 @@ def of_function(
             with contextlib.ExitStack() as stack:
                 if arg_scope:
                     defaults = arg_scope(**declared_by(arg_scope, offered))
-                    stack.enter_context(importer.of_slim("").arg_scope(defaults))
+                    stack.enter_context(importer.import_slim("").arg_scope(defaults))
                 arguments = declared_by(function, offered) | {"is_training": is_training, **options}
                 return function(images, num_classes=num_classes, **arguments)
 
@@ -224,7 +224,7 @@ def _takes(function: Callable[..., Any], name: str) -> bool:
 
 
 def _arg_scope_for(name: str, functions: Mapping[str, Any]) -> str:
-    """Slim pairs `resnet_v1_50` with `resnet_arg_scope`, and MobileNet V2 with `training_scope`."""
+    """Returns the name of a net's arg scope, such as `resnet_arg_scope` for `resnet_v1_50`."""
     stems = {key: key.removesuffix("_arg_scope") for key in functions if key.endswith("_arg_scope")}
     stems.pop("add_arg_scope", None)
     fitting = [key for key, stem in stems.items() if name.lower().startswith(stem.lower())]
@@ -243,5 +243,5 @@ def _width(sides: Sequence[int | None]) -> int | None:
 
 
 def _as_rows(logits: layers.Tensor) -> layers.Tensor:
-    """Some nets leave their logits as a map of one pixel."""
+    """Flattens logits that a net left as a 1x1 map."""
     return layers.flatten(logits) if logits.shape[2:] and _width(logits.shape[1:]) else logits

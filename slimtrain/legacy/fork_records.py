@@ -23,7 +23,7 @@ _RECORD = tf.TensorSpec([], tf.string)
 
 
 class DecodedRecords(Records):
-    """Records whose image is what a trace makes of their bytes."""
+    """Records whose images are decoded by the fork's traced decoder."""
 
     def __init__(self, paths: Sequence[str], rows: np.ndarray, decoder: Trace) -> None:
         (image,) = decoder.mode.computation.outputs
@@ -56,7 +56,7 @@ def open_split(fork: Fork, name: str, request: datasets.Request) -> datasets.Sou
         def decoded(record: tf.Tensor, _: bool) -> tf.Tensor:
             return fork.dataset(name, split, directory).decoder.decode(record, [item])[0]
 
-        return Trace.of(decoded, _RECORD, False)
+        return Trace.record(decoded, _RECORD, False)
 
     images, labels = decoder_of("image"), decoder_of("label")
     (image,), (label,) = (trace.mode.computation.outputs for trace in (images, labels))
@@ -106,7 +106,7 @@ def _described(fork: Fork, name: str, split: str, directory: str) -> tuple[Any, 
 
 
 def _image_key(paths: Sequence[str]) -> str:
-    """The feature that tells records apart: the longest run of bytes in the first."""
+    """Returns the key of the image, taken to be the first record's longest bytes feature."""
     try:
         (record,) = tf.data.TFRecordDataset(paths).take(1).as_numpy_iterator()
         features = tf.train.Example.FromString(record).features.feature

@@ -42,7 +42,7 @@ def pixel_cross_entropy(
         weights *= tf.gather(tf.constant(label_weights, tf.float32), labels)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, rows)
     if focal_gamma:
-        # At a doubt of 0, a power below 1 has no gradient.
+        # Where `1 - p` is 0, a power below 1 has no gradient.
         losses *= tf.maximum(-tf.math.expm1(-losses), 1e-12) ** focal_gamma
     losses *= weights
     if hardest_share is not None:
@@ -67,9 +67,12 @@ def pixel_dice(
     that the labels hold, weighted by `label_weights`. The arguments are `pixel_cross_entropy`'s.
     """
     labels, rows, weights = _as_rows(labels, logits, ignore_label, upsample_logits, pixel_weights)
-    chances, truth = tf.nn.softmax(rows), tf.one_hot(labels, rows.shape[-1]) * weights[:, None]
-    overlap, true = tf.reduce_sum(chances * truth, 0), tf.reduce_sum(truth, 0)
-    both = tf.reduce_sum(chances * weights[:, None], 0) + true
+    probabilities, truth = (
+        tf.nn.softmax(rows),
+        tf.one_hot(labels, rows.shape[-1]) * weights[:, None],
+    )
+    overlap, true = tf.reduce_sum(probabilities * truth, 0), tf.reduce_sum(truth, 0)
+    both = tf.reduce_sum(probabilities * weights[:, None], 0) + true
     each = 1 - (2 * overlap + _SMOOTHING) / (both + _SMOOTHING)
     shares = tf.cast(true != 0, tf.float32) * tf.constant(label_weights or 1.0, tf.float32)
     return tf.math.divide_no_nan(tf.reduce_sum(each * shares), tf.reduce_sum(shares))
@@ -114,7 +117,7 @@ def _as_rows(
 
 
 def _highest(losses: tf.Tensor, share: float | tf.Tensor) -> tf.Tensor:
-    """Sorts and zeroes the rest, since XLA needs a shape that does not depend on the step."""
+    """Sorts the losses and zeroes all but the highest share, keeping the shape fixed for XLA."""
     total = tf.size(losses)
     kept = tf.range(total, dtype=tf.int64) < tf.cast(share * tf.cast(total, tf.float32), tf.int64)
     # The gradient of `top_k` itself computes on its int32 indices, and so on the host.

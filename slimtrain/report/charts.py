@@ -1,4 +1,4 @@
-"""The geometry of the curves. The template draws them."""
+"""Computes the lines and the ticks of the report's charts, which the template draws."""
 
 import dataclasses
 import math
@@ -20,7 +20,7 @@ Ticks = list[tuple[float, str]]
 
 @dataclasses.dataclass(frozen=True)
 class Line:
-    """A point may stand for the mean of many values. `band` then outlines their extremes."""
+    """A curve. Where each point averages many values, `band` outlines their range."""
 
     name: str
     last: float | None
@@ -30,7 +30,7 @@ class Line:
 
 @dataclasses.dataclass(frozen=True)
 class Chart:
-    """Positions are in the drawing's units. `mark` is that of the step that was scored."""
+    """A chart in the drawing's coordinates. `mark` is the x of the step that was scored."""
 
     title: str
     lines: list[Line]
@@ -41,8 +41,8 @@ class Chart:
     axes: str = ""
 
 
-def of_run(history: History, scored_step: int | None) -> list[Chart]:
-    """Returns a chart for the loss, for the first scores and for the rate."""
+def training_charts(history: History, scored_step: int | None) -> list[Chart]:
+    """Returns charts of the loss, the first few scores and the learning rate."""
     validated = [n for n in history if n.startswith(VALIDATION) and n not in (_LOSS, _TOP_FIVE)]
     watched = [name for name in history if name.startswith(WATCHED)]
     groups: dict[str, Mapping[str, np.ndarray | None]] = {
@@ -52,10 +52,10 @@ def of_run(history: History, scored_step: int | None) -> list[Chart]:
         },
         "Learning rate": {"": history.get("learning_rate")},
     }
-    return of_steps(groups, scored_step)
+    return step_charts(groups, scored_step)
 
 
-def of_steps(
+def step_charts(
     groups: Mapping[str, Mapping[str, np.ndarray | None]], scored_step: int | None = None
 ) -> list[Chart]:
     """Returns a chart for each title that has a finite value among its rows of (step, value)."""
@@ -69,7 +69,7 @@ def of_steps(
     return charts
 
 
-def of_shares(
+def fraction_chart(
     title: str,
     axes: str,
     lines: Mapping[str, np.ndarray],
@@ -77,7 +77,7 @@ def of_shares(
     mark: float | None = None,
     zoom: bool = False,
 ) -> Chart:
-    """Returns a chart of rows of two shares. With `zoom`, the second need not start at 0."""
+    """Returns a chart whose axes run from 0 to 1. With `zoom`, the y axis may start higher."""
     low = min(min(rows[:, 1].min() for rows in lines.values()), 0.9) if zoom else 0
     x, (y, y_ticks), ticks = _scale(0, 1, LEFT, RIGHT), _linear(low, 1), np.linspace(0, 1, 6)
     drawn = [
@@ -140,10 +140,10 @@ def _linear(low: float, high: float) -> tuple[Scale, Ticks]:
 
 def _logarithmic(low: float, high: float) -> tuple[Scale, Ticks]:
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-    of_powers = _scale(first, last, BOTTOM, TOP)
+    power_scale = _scale(first, last, BOTTOM, TOP)
     powers = np.arange(first, last + 1, math.ceil((last - first) / 5))
-    ticks = list(zip(of_powers(powers), (f"{10.0**power:g}" for power in powers), strict=True))
-    return lambda values: of_powers(np.log10(values)), ticks
+    ticks = list(zip(power_scale(powers), (f"{10.0**power:g}" for power in powers), strict=True))
+    return lambda values: power_scale(np.log10(values)), ticks
 
 
 def _round_gap(span: float) -> float:

@@ -1,12 +1,10 @@
-"""The report of a model that gives tags or measurements."""
+"""The report of a multi-label or a regression model."""
 
 import itertools
 from collections.abc import Iterable
 from typing import Any
 
 from slimtrain.report import class_page, page, thumbnails
-
-_SIDE = 224
 
 
 def write(
@@ -15,12 +13,12 @@ def write(
     """Writes the page, and returns its path.
 
     Args:
-        misses: The worst first, the number of an example, its label and the answer.
+        misses: Each wrong example's index, label and prediction, the worst first.
         **values: The rest of what the template shows.
     """
     source = subject.source
     cards = [
-        (source.name_of(i), thumbnails.of(class_page.pixels_of(source, i), _SIDE), truth, said)
-        for i, truth, said in itertools.islice(misses, class_page.MOST_MISTAKES)
+        (source.name_of(i), thumbnails.from_example(source, i), truth, answer)
+        for i, truth, answer in itertools.islice(misses, class_page.MOST_MISTAKES)
     ]
     return page.write(directory, "columns.html", subject, misses=cards, **values)

@@ -1,4 +1,4 @@
-"""A confusion matrix as the pairs that occur in it, and the part of it that a page can show."""
+"""A sparse confusion matrix, and the part of it that a page can show."""
 
 import dataclasses
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Confusion:
         self, truth: np.ndarray, answers: np.ndarray, counts: np.ndarray, num_classes: int
     ) -> None:
         self._truth, self._answers, self._counts = truth, answers, counts
-        self._true, self._said, self._right = (
+        self._true, self._predicted, self._right = (
             np.bincount(labels, weights, num_classes).astype(np.int64)
             for labels, weights in (
                 (truth, counts),
@@ -53,19 +53,21 @@ class Confusion:
                 (truth, counts * (truth == answers)),
             )
         )
-        self._occurring = np.flatnonzero(self._true + self._said).tolist()
+        self._occurring = np.flatnonzero(self._true + self._predicted).tolist()
         wrong = np.flatnonzero(truth != answers)
         self._wrong = wrong[np.argsort(-counts[wrong], kind="stable")]
 
     @classmethod
-    def of_examples(cls, labels: np.ndarray, answers: np.ndarray, num_classes: int) -> "Confusion":
+    def from_examples(
+        cls, labels: np.ndarray, answers: np.ndarray, num_classes: int
+    ) -> "Confusion":
         pairs, counts = np.unique(
             labels.astype(np.int64) * num_classes + answers, return_counts=True
         )
         return cls(pairs // num_classes, pairs % num_classes, counts, num_classes)
 
     @classmethod
-    def of_matrix(cls, matrix: np.ndarray) -> "Confusion":
+    def from_matrix(cls, matrix: np.ndarray) -> "Confusion":
         truth, answers = np.nonzero(matrix)
         return cls(truth, answers, matrix[truth, answers], len(matrix))
 
@@ -73,9 +75,13 @@ class Confusion:
         """Returns the scores of each class that is true or is answered at least once."""
         rows = []
         for label in self._occurring:
-            true, said, right = (int(x[label]) for x in (self._true, self._said, self._right))
-            precision = right / said if said else None
-            recall, iou = (right / true, right / (true + said - right)) if true else (None, None)
+            true, predicted, right = (
+                int(x[label]) for x in (self._true, self._predicted, self._right)
+            )
+            precision = right / predicted if predicted else None
+            recall, iou = (
+                (right / true, right / (true + predicted - right)) if true else (None, None)
+            )
             rows.append(ClassScores(label, true, precision, recall, iou))
         return rows
 
@@ -85,7 +91,7 @@ class Confusion:
         return [Pair(t, a, n, n / self._true[t]) for t, a, n in zip(*columns, strict=True)]
 
     def grid(self) -> Grid:
-        """Of too many classes, it takes those of the commonest confusions."""
+        """Returns the matrix to show. With too many classes, it keeps the most confused ones."""
         confused = np.stack([self._truth[self._wrong], self._answers[self._wrong]], axis=1)
         ranked = dict.fromkeys(confused.ravel().tolist() + self._occurring)
         labels = sorted(list(ranked)[:MOST_IN_GRID])

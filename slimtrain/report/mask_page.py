@@ -29,7 +29,7 @@ class _Sample:
 
 @dataclasses.dataclass(frozen=True)
 class Overlay:
-    """A picture for each panel, and for two of them the labels shown, the largest first."""
+    """One image's panels, with legends of the largest classes in the truth and the prediction."""
 
     file: str
     score: float
@@ -102,7 +102,7 @@ def write_segmentation(
         directory,
         "segmentation.html",
         subject,
-        **page.class_tables(Confusion.of_matrix(scores.confusion), "iou"),
+        **page.class_tables(Confusion.from_matrix(scores.confusion), "iou"),
         scores=scores,
         colours=[f"#{bytes(colour).hex()}" for colour in overlays.colours],
         worst=overlays.worst(),

@@ -1,4 +1,4 @@
-"""All that a model of an old net is made of, but the values of its variables."""
+"""Describes an old net: its graphs for training and inference, and its variables' shapes."""
 
 import dataclasses
 import functools
@@ -37,7 +37,7 @@ class Mode:
     places: Sequence[int]
 
     @classmethod
-    def of_list(cls, computation: Computation) -> Self:
+    def from_outputs(cls, computation: Computation) -> Self:
         count = len(computation.outputs)
         return cls(computation, [None] * count, list(range(count)))
 
@@ -49,7 +49,7 @@ class Mode:
 
     @property
     def result(self) -> Any:
-        """What it gives, as tensors of its own graph."""
+        """The outputs in their original nesting, as tensors of the mode's own graph."""
         return self.nested(self.computation.outputs)
 
     @functools.cached_property
@@ -61,12 +61,12 @@ class Mode:
         """Each term of the loss, with the name of the variable if it is a function of one alone."""
         computation, found = self.computation, []
         for term in computation.losses:
-            names = [] if term.op in computation.of_input else variables_of([term])
+            names = [] if term.op in computation.input_dependent_ops else variables_of([term])
             found.append((term, names[0] if len(names) == 1 else None))
         return found
 
     def giving(self, result: Any) -> Self:
-        """Returns the mode with another result, less the updates and terms of what that leaves out.
+        """Returns the mode with other outputs, without the updates and losses that they don't need.
 
         `result` is made of its own graph's tensors.
         """
@@ -76,9 +76,9 @@ class Mode:
         editor = Editor(
             computation.graph_def(), dataclasses.replace(computation.roots, outputs=outputs)
         )
-        keep_related(editor)
+        drop_unrelated(editor)
         nesting = tf.nest.map_structure(lambda leaf: None if tf.is_tensor(leaf) else leaf, result)
-        return type(self)(Computation.of(editor), nesting, places)
+        return type(self)(Computation.from_editor(editor), nesting, places)
 
     def get_config(self) -> dict[str, Any]:
         nesting = keras.saving.serialize_keras_object(self.nesting)
@@ -160,11 +160,11 @@ class Blueprint:
 
 
 def is_step_counter(name: str) -> bool:
-    """Such a variable is read from the train step, which owns the name."""
+    """Whether a variable is a `global_step`, whose value comes from the train step."""
     return name.rpartition("/")[2] == "global_step"
 
 
-def keep_related(editor: Editor) -> None:
+def drop_unrelated(editor: Editor) -> None:
     """Drops the updates, the terms and the constraints that belong to other parts of the graph.
 
     One belongs to the outputs if it uses something of theirs, and no further kernel or source.

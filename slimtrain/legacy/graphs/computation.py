@@ -37,8 +37,8 @@ class Computation:
         self._flow = ControlFlow(self.graph)
 
     @classmethod
-    def of(cls, editor: Editor) -> Self:
-        editor.settle_branches()
+    def from_editor(cls, editor: Editor) -> Self:
+        editor.fold_constant_branches()
         return cls(editor.graph_def([INPUT, *editor.roots.nodes]), editor.roots)
 
     @classmethod
@@ -70,13 +70,13 @@ class Computation:
         return {state.variable_of(op).name for op in self.ops(*state.ASSIGNMENTS)}
 
     @functools.cached_property
-    def of_input(self) -> set[tf.Operation]:
+    def input_dependent_ops(self) -> set[tf.Operation]:
         """The ops whose results depend on the input."""
         return self.after([self.input.op])
 
     @functools.cached_property
-    def of_values(self) -> set[tf.Operation]:
-        """Those of them that depend on more than its size."""
+    def value_dependent_ops(self) -> set[tf.Operation]:
+        """The ops whose results depend on the input's values, and not only on its shape."""
 
         def onward(op: tf.Operation) -> list[tf.Operation]:
             return [reader for reader in walks.consumers(op) if reader.type not in SIZES]
@@ -93,7 +93,7 @@ class Computation:
 
     @property
     def batch_size(self) -> int | None:
-        """The one size of batch that it takes, if it is not any."""
+        """The fixed batch size of the graph, or None if it takes any."""
         return self.input.shape[0] if self.input.shape.rank else None
 
 

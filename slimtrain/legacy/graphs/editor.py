@@ -1,4 +1,4 @@
-"""Cuts a `GraphDef` down to what some outputs need, and settles what is known before it runs."""
+"""Prunes a `GraphDef` to what some outputs need, and folds branches on constants."""
 
 import collections
 import dataclasses
@@ -22,7 +22,7 @@ _CONDITION = {"Switch": 1, "RefSwitch": 1, "Select": 0}
 
 
 def node_of(name: str) -> str:
-    """From a tensor's name, or a control input's, to the node's."""
+    """Returns the node's name in the name of a tensor or of a control input."""
     return name.removeprefix("^").partition(":")[0]
 
 
@@ -32,7 +32,7 @@ def tensor_of(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Roots:
-    """What a graph is run for, by name.
+    """The names of the tensors and ops that a graph must compute.
 
     Attributes:
         outputs: Its results.
@@ -57,7 +57,7 @@ class Roots:
 
 
 class Editor:
-    """A copy of a graph's nodes, without their devices."""
+    """An editable copy of a graph's nodes, without their devices."""
 
     def __init__(self, graph: GraphDef, roots: Roots) -> None:
         self._graph = GraphDef()
@@ -102,7 +102,7 @@ class Editor:
             raise UserError(f"the node {node_of(tensor)} has no output {tensor}.") from None
         return tf.TensorSpec(found.shape, found.dtype.base_dtype)
 
-    def cut_at(self, tensor: str, spec: tf.TensorSpec) -> None:
+    def set_input(self, tensor: str, spec: tf.TensorSpec) -> None:
         """Makes the tensor the graph's input, whatever computed it."""
         node = self.nodes[INPUT] = NodeDef(name=INPUT, op="Placeholder")
         node.attr["dtype"].type = spec.dtype.as_datatype_enum
@@ -127,7 +127,7 @@ class Editor:
         self.reroute({tensor_of(tensor): f"{name}:0"})
 
     def reroute(self, substitutes: Mapping[str, str]) -> None:
-        """Has all that read a tensor, or wait for a `^node`, take its substitute."""
+        """Replaces each use of a tensor or of a `^node` control input by its substitute."""
 
         def final(name: str) -> str:
             name = tensor_of(name)
@@ -140,7 +140,7 @@ class Editor:
                 node.input[:] = [final(name) for name in node.input]
         self.roots = Roots(*([*map(final, names)] for names in dataclasses.astuple(self.roots)))
 
-    def settle_branches(self) -> None:
+    def fold_constant_branches(self) -> None:
         """Removes each choice whose condition is a constant, and the branch that it skips."""
         while choices := [node for node in self.needed() if node.op in _CONDITION]:
             graph = self.imported()
@@ -151,16 +151,16 @@ class Editor:
             if not known:
                 return
             selects = {name: self.nodes[name] for name in known if self.nodes[name].op == "Select"}
-            self._take(
+            self._take_branches(
                 {name: int(outcome) for name, outcome in known.items() if name not in selects}
             )
             self.reroute(
                 {f"{name}:0": node.input[2 - known[name]] for name, node in selects.items()}
             )
 
-    def _take(self, sides: Mapping[str, int]) -> None:
-        """`sides` has the output that each of some switches is known to choose."""
-        dead = self._starved([f"{name}:{1 - side}" for name, side in sides.items()])
+    def _take_branches(self, sides: Mapping[str, int]) -> None:
+        """Removes the switches in `sides`, which has the output that each is known to take."""
+        dead = self._dead_nodes([f"{name}:{1 - side}" for name, side in sides.items()])
         substitutes: dict[str, str] = {}
         for name, side in sides.items():
             source = self.nodes[name].input[0]
@@ -180,7 +180,7 @@ class Editor:
         self.roots = self.roots.keeping(lambda name: name not in dead)
         self.reroute(substitutes)
 
-    def _starved(self, tensors: Sequence[str]) -> set[str]:
+    def _dead_nodes(self, tensors: Sequence[str]) -> set[str]:
         """Returns the tensors, and the nodes that never run if those get no value."""
         readers = collections.defaultdict(list)
         for node in self.needed():
@@ -196,7 +196,7 @@ class Editor:
         return dead
 
     def _can_merge(self, node: NodeDef, dead: set[str]) -> bool:
-        """A merge runs if any input comes, but a loop's first turn cannot come from its next."""
+        """Whether the node is a merge with a live input, not counting a loop's back edge."""
         return node.op in ("Merge", "RefMerge") and any(
             not {node_of(name), tensor_of(name)} & dead
             for name in node.input

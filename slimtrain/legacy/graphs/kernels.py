@@ -34,7 +34,7 @@ def run(
         kernel: Takes the op's place. It gets maps with their channels last.
     """
     attributes = {attr.name: op.get_attr(attr.name) for attr in op.op_def.attr}
-    kernel = kernel or _KERNELS.get(op.type, as_it_is)
+    kernel = kernel or _KERNELS.get(op.type, run_unchanged)
     index = _MAP_INPUT.get(op.type)
     is_map = index is not None and op.inputs[index].shape.rank in (4, None)
     if is_map and attributes["data_format"] == b"NCHW":
@@ -45,12 +45,14 @@ def run(
     return list(kernel(op, inputs, attributes))
 
 
-def as_it_is(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes) -> list[tf.Tensor]:
+def run_unchanged(
+    op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes
+) -> list[tf.Tensor]:
     return internals.run_like(op, inputs, attributes)
 
 
 def fused_norm(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes) -> Any:
-    """The newest of the three forms, which is the one that `acceleration` knows."""
+    """Runs any fused batch norm op as `FusedBatchNormV3`, which `acceleration` optimises."""
     x, scale, offset, mean, variance = inputs
     kept = ("epsilon", "is_training", "exponential_avg_factor")
     options = {name: attributes[name] for name in kept}
@@ -79,11 +81,11 @@ def _convolution(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attribut
     is_usual = max(attributes["dilations"]) == 1 and padding != "EXPLICIT"
     if is_usual and detours.is_one_image_on_onednn(x) and x.shape[3] == kernel.shape[2]:
         return [detours.conv_as_one_frame(x, kernel, attributes["strides"][1:3], padding)]
-    return as_it_is(op, inputs, attributes)
+    return run_unchanged(op, inputs, attributes)
 
 
 def _global_norm(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes) -> Any:
-    """The batch norm of 2015, which the Inception graphs of that year hold."""
+    """Runs `BatchNormWithGlobalNormalization`, which the Inception graphs of 2015 hold."""
     x, mean, variance, beta, gamma = inputs
     gamma = gamma if attributes["scale_after_normalization"] else None
     epsilon = attributes["variance_epsilon"]

@@ -1,4 +1,4 @@
-"""Tells the likely inputs and outputs of a graph from the way that its nodes are joined."""
+"""Guesses the inputs and outputs of a graph from its structure."""
 
 import collections
 import functools
@@ -16,15 +16,15 @@ LAYERS = {"Conv2DBackpropInput": 2} | dict.fromkeys(
     ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul", "QuantizedConv2D"), 0
 )
 RESHAPES = ("Identity", "PlaceholderWithDefault", "Reshape", "Squeeze")
-_SQUASHES = ("Sigmoid", "Softmax")
+_PROBABILITY_OPS = ("Sigmoid", "Softmax")
 # What stands between a net's last kernel and its output.
-_FINISHES = re.compile(
+_OUTPUT_OPS = re.compile(
     r"Add(V2)?|BiasAdd|Mul|Mean|\w+Pool|Relu6?|Tanh|Resize\w+|BatchToSpaceND|FusedBatchNorm\w*"
-    rf"|Switch|Merge|DepthToSpace|{'|'.join(RESHAPES + _SQUASHES)}"
+    rf"|Switch|Merge|DepthToSpace|{'|'.join(RESHAPES + _PROBABILITY_OPS)}"
 )
 _SOURCES = re.compile(r"Placeholder(V2)?|QueueDequeue\w*|IteratorGetNext\w*|Unstage")
 _BACKWARD = re.compile(r"(^|/)gradients(_\d+)?/|(^|/)gradient_tape/")
-_OF_A_LOSS = re.compile(r"loss|entropy", re.IGNORECASE)
+_LOSS_NAME = re.compile(r"loss|entropy", re.IGNORECASE)
 _NO_RESULT = re.compile(r"NoOp|Assert|Switch|\w*Summary\w*|Assign\w*|Shape|Size|Rank")
 
 
@@ -55,15 +55,15 @@ class Ports:
 
     @functools.cached_property
     def first_reads(self) -> list[str]:
-        """What the layers that follow no other read."""
+        """The input tensors of the layers that have no layer before them."""
         later = self._after(reader for name in self._layers for reader in self._readers[name])
         reads = (self.data_of(name) for name in self._layers if name not in later)
         return list(dict.fromkeys(name.removesuffix(":0") for name in reads))
 
     def outputs(self, source: str) -> list[str]:
-        """Returns the likely results of an input: the graph's ends, or in a trainer's the net's."""
+        """Returns the likely outputs for an input. In a training graph they precede the loss."""
         reached = self._after([node_of(source)]) - self._backward
-        if not self._backward and not any(map(_OF_A_LOSS.search, reached)):
+        if not self._backward and not any(map(_LOSS_NAME.search, reached)):
             ends = [n for n in self.nodes if n in reached and n not in self._awaited]
             return [
                 n
@@ -105,12 +105,12 @@ class Ports:
     def _after(self, names: Iterable[str]) -> set[str]:
         return set(post_order(names, self._readers.__getitem__))
 
-    def _finishes(self, name: str) -> list[str]:
+    def _output_readers(self, name: str) -> list[str]:
         return [
             reader
             for reader in dict.fromkeys(self._readers[name])
-            if _FINISHES.fullmatch(self.nodes[reader].op) and reader not in self._backward
-            if not _OF_A_LOSS.search(reader) and not self._takes_labels(reader, name)
+            if _OUTPUT_OPS.fullmatch(self.nodes[reader].op) and reader not in self._backward
+            if not _LOSS_NAME.search(reader) and not self._takes_labels(reader, name)
         ]
 
     def _takes_labels(self, name: str, besides: str) -> bool:
@@ -118,20 +118,22 @@ class Ports:
         return any(_SOURCES.fullmatch(node.op) and not _is_a_setting(node) for node in others)
 
     def _end_after(self, layer: str) -> str:
-        """A softmax that follows the layer, if one does, and then as far as there is one way on."""
-        following = post_order([layer], self._finishes)
-        name = next((n for n in following if self.nodes[n].op in _SQUASHES), layer)
-        while len(ways := self._finishes(name)) == 1 and not self._is_for_a_loss(ways[0], name):
+        """Returns the output after a layer: past its softmax, if any, until the path branches."""
+        following = post_order([layer], self._output_readers)
+        name = next((n for n in following if self.nodes[n].op in _PROBABILITY_OPS), layer)
+        while len(ways := self._output_readers(name)) == 1 and not self._is_for_a_loss(
+            ways[0], name
+        ):
             name = ways[0]
         return name
 
     def _is_for_a_loss(self, name: str, before: str) -> bool:
-        """A net's own reshapes lie in its scope."""
+        """Whether a node is a reshape outside the net's scope, and so belongs to a loss."""
         return self.nodes[name].op == "Reshape" and name.split("/")[0] != before.split("/")[0]
 
 
 def _is_a_setting(node: NodeDef) -> bool:
-    """Whether it is a switch or a number, such as `is_training`. Old graphs declare no shape."""
+    """Whether a placeholder is a setting such as `is_training`, judging by type and name."""
     if node.op != "Placeholder":
         return False
     return node.attr["dtype"].type == tf.bool or bool(re.search(r"keep|rate|prob", node.name))

@@ -1,4 +1,4 @@
-"""Telling what a checkpoint holds."""
+"""`slimtrain inspect_checkpoint`: describes what a checkpoint holds."""
 
 import json
 from typing import Any
@@ -8,7 +8,7 @@ from slimtrain.checkpoints.path_kinds import open_any
 from slimtrain.errors import UserError, counted, listing
 from slimtrain.export.exported import open_export
 from slimtrain.flags.inspection import Inspection
-from slimtrain.tools.inspect import contents, graphs, models, text
+from slimtrain.tools.inspect import contents, models, text
 
 
 def inspect(options: Inspection) -> None:
@@ -19,15 +19,19 @@ def inspect(options: Inspection) -> None:
         print(json.dumps(exported.metadata, indent=2))
         return
     report = report_on(exported or open_any(options.checkpoint_path))
-    print(json.dumps(report, indent=2) if options.json else text.of(report, options.list_variables))
+    print(
+        json.dumps(report, indent=2)
+        if options.json
+        else text.format_report(report, options.list_variables)
+    )
 
 
 def report_on(checkpoint: checkpoints.Checkpoint) -> dict[str, Any]:
     """Returns all that is known, as `--json` prints it."""
     non_finite = contents.non_finite(checkpoint)
-    graph, of_graph = graphs.describe(checkpoint)
+    graph, graph_warnings = contents.describe_graph(checkpoint)
     found, warnings = models.models_in(checkpoint, graph)
-    warnings += of_graph
+    warnings += graph_warnings
     if non_finite:
         warnings.insert(
             0,
