@@ -25,8 +25,8 @@ test-oldest: .venv/oldest/ready
 # libtpu asks a cloud's metadata address as it loads, so it gets no network.
 check-tpu: .venv/has-dev .venv/tpu/ready
 	steps=$$(mktemp -d) && trap 'rm -r "$$steps"' EXIT && \
-	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python -m tests.accelerators.lowering "$$steps" $(CASES) && \
-	unshare -rn .venv/tpu/bin/python tests/accelerators/tpu_compiler.py "$$steps"
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python -m tests.acceleration.lowering "$$steps" $(CASES) && \
+	unshare -rn .venv/tpu/bin/python tests/acceleration/tpu_compiler.py "$$steps"
 
 # mypy cannot follow package_dir, so it reads a tree of links that is laid out like the wheel.
 lint: .venv/has-dev

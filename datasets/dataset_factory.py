@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain import errors, files
+from slimtrain import errors
 from slimtrain.datasets import pipeline, views
 from slimtrain.datasets.formats import slim_records, tfrecords
 from slimtrain.datasets.labels import label_file
@@ -14,6 +14,7 @@ from slimtrain.datasets.location import existing_directory, locate
 from slimtrain.datasets.open_data import open_split
 from slimtrain.datasets.source import Source
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 __all__ = ["Dataset", "get_dataset"]
 

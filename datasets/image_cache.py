@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain.free_memory import free_bytes
+from slimtrain.process.free_memory import free_bytes
 
 Example = dict[str, tf.Tensor]
 

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 _EXTENSIONS = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),

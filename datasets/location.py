@@ -5,7 +5,6 @@ import re
 
 import tensorflow as tf
 
-from slimtrain import archives, files
 from slimtrain.datasets.detect import shards
 from slimtrain.datasets.detect.search import not_a_dataset
 from slimtrain.datasets.listing import Folder
@@ -14,6 +13,7 @@ from slimtrain.datasets.spec import (
 )
 from slimtrain.datasets.splits import split_names
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, files
 
 # The files that may lie beside an archive's top folder.
 _ASIDE = re.compile(

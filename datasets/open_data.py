@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 
-from slimtrain import archives, errors, files, yaml_files
+from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.datasets import location, registry
 from slimtrain.datasets.catalog import Catalog
@@ -36,6 +36,7 @@ from slimtrain.datasets.splits import split_names
 from slimtrain.datasets.tables import table_files
 from slimtrain.datasets.targets import Classes, Masks, Targets
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, files, yaml_files
 
 
 def open_dataset(

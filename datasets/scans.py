@@ -11,9 +11,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from slimtrain import archives, console, files, locks
+from slimtrain import console
 from slimtrain.console import log
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, files, locks
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from absl import flags
 
-from slimtrain import yaml_text
+from slimtrain.storage import yaml_text
 
 _YES_OR_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

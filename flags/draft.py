@@ -214,7 +214,7 @@ def _plain(value: Any) -> Any:
 
 def _read_config(path: str) -> dict[str, Any]:
     # Reading a file loads TensorFlow, which parsing otherwise has no need of.
-    from slimtrain import yaml_files
+    from slimtrain.storage import yaml_files
 
     content = yaml_files.read(path, typed=False)
     if "format_version" not in content:

@@ -6,20 +6,18 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import keras
+
+from slimtrain import layers
 from slimtrain.errors import UserError
 from slimtrain.layers.scope import join
 from slimtrain.nets import layouts, registry
 from slimtrain.nets.backbone import Backbone
-from slimtrain.nets.layouts import Shapes
+from slimtrain.nets.layouts import AUXILIARY, MARKER, Shapes, scopes_of
 
-# No layer is this wide by design, so it marks those whose width is the class count.
-_MARKER = 9973
-# A head's scope, from the start of a name.
-_AUXILIARY = re.compile(r"(.*?/)??aux[^/]*(?=/)", re.IGNORECASE)
-_LOGITS = re.compile(r".*?logits(?=/)", re.IGNORECASE)
 # Slots, shadows and quantisation's ranges end otherwise.
 _LEARNED = re.compile(r"(weights|kernel|biases|bias|beta|gamma)$")
 
@@ -121,10 +119,10 @@ def _usual_stem(spec: Backbone) -> Shapes:
 
 def _stem(spec: Backbone, channels: int, options: dict[str, Any]) -> Shapes:
     """Returns the shapes of a net's first variables, without the head, which may be absent."""
-    if not (stem := layouts.stem(spec, _MARKER, channels, **options)):
+    if not (stem := _stem_layout(spec, MARKER, channels, **options)):
         raise UserError(f"{spec.name} has no variables, so no checkpoint is of it.")
     first, *others = stem.items()
-    return dict([first, *itertools.takewhile(lambda item: _MARKER not in item[1], others)])
+    return dict([first, *itertools.takewhile(lambda item: MARKER not in item[1], others)])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,14 +160,14 @@ class _Candidate:
         return next(filter(None, map(self._fit, attempts)), None)
 
     def _layout(self, num_classes: int, size: int, options: dict[str, Any]) -> layouts.Layout:
-        return layouts.layout(self.spec, num_classes, size, self.channels, **options)
+        return _whole_layout(self.spec, num_classes, size, self.channels, **options)
 
     def _fit(self, options: dict[str, Any]) -> Identity | None:
         if self.spec.options.get("batch_norm_scale") is False and self._has_gamma:
             options = {"batch_norm_scale": True} | options
-        whole = self._layout(_MARKER, self.spec.image_size, options)
-        marked = [name for name, shape in whole.shapes.items() if _MARKER in shape]
-        last = next((name for name in reversed(marked) if not _AUXILIARY.match(name)), "")
+        whole = self._layout(MARKER, self.spec.image_size, options)
+        marked = [name for name, shape in whole.shapes.items() if MARKER in shape]
+        last = next((name for name in reversed(marked) if not AUXILIARY.match(name)), "")
         num_classes = math.prod(self.stored[last][-1:]) if last in self.stored else 0
 
         def wanted_at(size: int) -> Shapes:
@@ -219,20 +217,46 @@ def _mismatched(wanted: Shapes, stored: Shapes) -> list[str]:
 
 
 def _with_classes(shapes: Shapes, count: int) -> Shapes:
-    return {n: tuple(count if d == _MARKER else d for d in shape) for n, shape in shapes.items()}
+    return {n: tuple(count if d == MARKER else d for d in shape) for n, shape in shapes.items()}
 
 
 def _without_auxiliary(shapes: Shapes) -> Shapes:
     """Drops the auxiliary head, which may be absent and whose shapes depend on the image size."""
-    return {name: shape for name, shape in shapes.items() if not _AUXILIARY.match(name)}
+    return {name: shape for name, shape in shapes.items() if not AUXILIARY.match(name)}
 
 
-def scopes_of(heads: Iterable[str], names: Iterable[str]) -> list[str]:
-    """Returns prefixes for `--checkpoint_exclude_scopes`: `fc1/` where `fc1` would take `fc10`."""
-    scopes: dict[str, None] = {}
-    for name in sorted(heads, key=lambda name: bool(_AUXILIARY.match(name))):
-        match = _AUXILIARY.match(name) or _LOGITS.match(name)
-        scope = match[0] if match else name.rpartition("/")[0] or name
-        wider = any(n.startswith(scope) and not f"{n}/".startswith(f"{scope}/") for n in names)
-        scopes[f"{scope}/" if wider else scope] = None
-    return list(scopes)
+def _whole_layout(
+    spec: Backbone, num_classes: int, size: int, channels: int, **options: Any
+) -> layouts.Layout:
+    shape = (*spec.input_shape[:-3], size, size, channels)
+    return layouts.measure_layout(
+        lambda: registry.build(spec.name, num_classes, input_shape=shape, scope="", **options)
+    )
+
+
+def _stem_layout(spec: Backbone, num_classes: int, channels: int, **options: Any) -> Shapes:
+    """The layout up to the first end point, at a small part of the cost of the whole."""
+
+    def build() -> keras.Model:
+        images = keras.Input((*spec.input_shape[:-1], channels))
+        root = layers.Scope(end_points=_Stopping())
+        try:
+            x = spec.apply(root, images, num_classes, **options)
+        except _Stopped as stop:
+            x = stop.args[0]
+        return keras.Model(images, x)
+
+    with contextlib.suppress(TypeError, ValueError):
+        if shapes := layouts.measure_layout(build).shapes:
+            return shapes
+    # The net's first end point comes before its first variable, or an option is wrong.
+    return _whole_layout(spec, num_classes, spec.image_size, channels, **options).shapes
+
+
+class _Stopped(Exception):
+    pass
+
+
+class _Stopping(dict[str, layers.Tensor]):
+    def __setitem__(self, name: str, x: layers.Tensor) -> None:
+        raise _Stopped(x)

@@ -1,19 +1,22 @@
 """The names and shapes of a net's variables, found without making the variables."""
 
 import concurrent.futures
-import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Callable, Iterable
 
 import keras
 
-from slimtrain import layers, variables
+from slimtrain import variables
 from slimtrain.layers.batch_norms import batch_norms
-from slimtrain.nets import registry
-from slimtrain.nets.backbone import Backbone
 
 Shapes = dict[str, tuple[int, ...]]
+
+# No layer is this wide by design, so it marks those whose width is the class count.
+MARKER = 9973
+# A head's scope, from the start of a name.
+AUXILIARY = re.compile(r"(.*?/)??aux[^/]*(?=/)", re.IGNORECASE)
+_LOGITS = re.compile(r".*?logits(?=/)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,33 +27,7 @@ class Layout:
     batch_norm_decay: float
 
 
-def layout(spec: Backbone, num_classes: int, size: int, channels: int, **options: Any) -> Layout:
-    shape = (*spec.input_shape[:-3], size, size, channels)
-    return _layout(
-        lambda: registry.build(spec.name, num_classes, input_shape=shape, scope="", **options)
-    )
-
-
-def stem(spec: Backbone, num_classes: int, channels: int, **options: Any) -> Shapes:
-    """The layout up to the first end point, at a small part of the cost of the whole."""
-
-    def build() -> keras.Model:
-        images = keras.Input((*spec.input_shape[:-1], channels))
-        root = layers.Scope(end_points=_Stopping())
-        try:
-            x = spec.apply(root, images, num_classes, **options)
-        except _Stopped as stop:
-            x = stop.args[0]
-        return keras.Model(images, x)
-
-    with contextlib.suppress(TypeError, ValueError):
-        if shapes := _layout(build).shapes:
-            return shapes
-    # The net's first end point comes before its first variable, or an option is wrong.
-    return layout(spec, num_classes, spec.image_size, channels, **options).shapes
-
-
-def _layout(build: Callable[[], keras.Model]) -> Layout:
+def measure_layout(build: Callable[[], keras.Model]) -> Layout:
     def measure() -> Layout:
         with keras.StatelessScope(initialize_variables=False):
             model = build()
@@ -63,10 +40,12 @@ def _layout(build: Callable[[], keras.Model]) -> Layout:
         return thread.submit(measure).result()
 
 
-class _Stopped(Exception):
-    pass
-
-
-class _Stopping(dict[str, layers.Tensor]):
-    def __setitem__(self, name: str, x: layers.Tensor) -> None:
-        raise _Stopped(x)
+def scopes_of(heads: Iterable[str], names: Iterable[str]) -> list[str]:
+    """Returns prefixes for `--checkpoint_exclude_scopes`: `fc1/` where `fc1` would take `fc10`."""
+    scopes: dict[str, None] = {}
+    for name in sorted(heads, key=lambda name: bool(AUXILIARY.match(name))):
+        match = AUXILIARY.match(name) or _LOGITS.match(name)
+        scope = match[0] if match else name.rpartition("/")[0] or name
+        wider = any(n.startswith(scope) and not f"{n}/".startswith(f"{scope}/") for n in names)
+        scopes[f"{scope}/" if wider else scope] = None
+    return list(scopes)

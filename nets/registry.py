@@ -14,6 +14,7 @@ from slimtrain.errors import UserError
 from slimtrain.layers.base import layer_name
 from slimtrain.layers.scope import join
 from slimtrain.layers.symbolic import explaining_symbolic_tensor_errors
+from slimtrain.nets import layouts
 from slimtrain.nets.backbone import Backbone
 from slimtrain.nets.hub import repository
 from slimtrain.nets.hub.hub_backbone import HubBackbone
@@ -48,10 +49,15 @@ class NetSpec(Backbone):
         return self.function(s, images, num_classes, **options)
 
     def head_scopes(self, model: keras.Model, **options: Any) -> Sequence[str]:
-        from slimtrain.nets.identification import identify  # It reads this table.
-
-        shapes = {name: tuple(v.shape) for name, v in variables.by_name(model).items()}
-        return [scope for one in identify(shapes, self.name, options) for scope in one.head_scopes]
+        whole = layouts.measure_layout(
+            lambda: build(self, layouts.MARKER, scope="", **options)
+        ).shapes
+        heads = [
+            name
+            for name, x in whole.items()
+            if layouts.MARKER in x or layouts.AUXILIARY.match(name)
+        ]
+        return [join(self.scope, scope) for scope in layouts.scopes_of(heads, whole)]
 
 
 _SPECS: dict[str, Backbone] = {}

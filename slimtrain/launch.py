@@ -14,10 +14,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from slimtrain import errors, flags, interrupts
+from slimtrain import errors, flags
 from slimtrain.__main__ import PROGRAMS
 from slimtrain.errors import AbsentTaskError, UserError
 from slimtrain.flags.launch import Launch
+from slimtrain.process import interrupts
 from slimtrain.program import reporting_errors
 
 # How long the tasks get to end by themselves, once the job cannot go on.

@@ -12,11 +12,12 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from slimtrain import console, errors, flags, user_modules
+from slimtrain import console, errors, flags
 from slimtrain.console import log, native_stderr_muted
 from slimtrain.errors import UserError
 from slimtrain.flags.command_line import with_config
 from slimtrain.flags.draft import Command
+from slimtrain.process import user_modules
 
 if TYPE_CHECKING:
     from slimtrain.tasks import Task

@@ -21,22 +21,7 @@ TIERS = [
     {"legacy"},
     {"nets", "datasets", "preprocessing"},
     {"layers", "checkpoints", "model_deploy", "acceleration"},
-    {"archives", "downloads", "leases", "locks"},
-    {
-        "user_lines",
-        "user_modules",
-        "console",
-        "csv_files",
-        "errors",
-        "files",
-        "free_memory",
-        "limits",
-        "interrupts",
-        "variables",
-        "yaml_files",
-        "yaml_text",
-        "__version__",
-    },
+    {"storage", "process", "console", "errors", "limits", "variables", "__version__"},
     {"internals"},
 ]
 TIER = {name: number for number, names in enumerate(TIERS) for name in names}

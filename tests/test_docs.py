@@ -39,8 +39,8 @@ from slimtrain.tasks import registry as task_registry
 from tests import manual, tiny
 from tests.export.support import write_checkpoint
 from tests.manual import PAGES
-from tests.programs.weights import save_net
 from tests.support import REFERENCE, ROOT, words
+from tests.tasks.classification.weights import save_net
 
 README = ROOT / "README.md"
 PROGRAMS = generate.programs()

@@ -33,9 +33,9 @@ from tests.export.support import (
     run_tflite,
     tensor_types,
 )
-from tests.programs.weights import JOB, under
-from tests.segmentation import support as segmenting
 from tests.support import assert_same_tensors, logged, reference, refusal, saved, words
+from tests.tasks.classification.weights import JOB, under
+from tests.tasks.segmentation import support as segmenting
 
 # Blue, green and red, as the `lenet` preprocessing of `tiny_run` gives them to the net.
 PATCHES = np.float32([np.full((10, 10, 3), rgb) / 128 - 1 for rgb in tiny.COLOURS.values()])

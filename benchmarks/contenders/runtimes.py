@@ -8,8 +8,8 @@ from slimtrain.export import onnx_file, tflite  # isort: skip
 import tensorflow as tf
 
 from benchmarks.contenders import common, ours
-from slimtrain import files
 from slimtrain.export.exportable import Exportable, Signature
+from slimtrain.storage import files
 
 
 def main(task: argparse.Namespace) -> None:

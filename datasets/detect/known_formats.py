@@ -7,7 +7,6 @@ import re
 
 import tensorflow as tf
 
-from slimtrain import files, yaml_files
 from slimtrain.datasets import listing, naming
 from slimtrain.datasets.catalog import Catalog
 from slimtrain.datasets.detect import columns, table_search
@@ -22,6 +21,7 @@ from slimtrain.datasets.spec import (
 from slimtrain.datasets.splits import split_names
 from slimtrain.datasets.tables import table_files
 from slimtrain.errors import UserError
+from slimtrain.storage import files, yaml_files
 
 _COCO_SPLIT = re.compile(
     r"(?:instances_|_?annotations_)?(([A-Za-z]+)\d*)(?:_annotations|_coco)?\.json"

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from slimtrain import errors, files
+from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.datasets.catalog import Catalog
 from slimtrain.datasets.formats import outlines
@@ -21,6 +21,7 @@ from slimtrain.datasets.spec import (
     SplitSpec,
 )
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 
 @dataclasses.dataclass(frozen=True)

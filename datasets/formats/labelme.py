@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as run_lengths
 
-from slimtrain import files
 from slimtrain.datasets import listing, naming, scans
 from slimtrain.datasets.catalog import Catalog
 from slimtrain.datasets.formats import outlines
@@ -20,6 +19,7 @@ from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.readers.image_files import FileStore
 from slimtrain.datasets.segmentation import masks
 from slimtrain.datasets.spec import DataSpec, SplitSpec
+from slimtrain.storage import files
 
 _IGNORED = "__ignore__"
 _AROUND = np.exp(2j * np.pi * np.arange(128) / 128)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as run_lengths
 
-from slimtrain import archives, errors, files
+from slimtrain import errors
 from slimtrain.datasets import naming, scans
 from slimtrain.datasets.formats.split import MaskFiles
 from slimtrain.datasets.listing import Folder
@@ -20,6 +20,7 @@ from slimtrain.datasets.readers.store import UnreadableError
 from slimtrain.datasets.segmentation import masks
 from slimtrain.datasets.segmentation.label_map import LabelMap
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, files
 
 _CACHE_VERSION = 3
 # The value of the pixels where an object lies whose outline is not known.

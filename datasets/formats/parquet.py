@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from slimtrain import archives, files
 from slimtrain.datasets.catalog import Catalog
 from slimtrain.datasets.formats import shard_files
 from slimtrain.datasets.formats.labelling import Rows, label_splits
@@ -29,6 +28,7 @@ from slimtrain.datasets.tables.columns import (
     get_column,
 )
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, files
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from tensorflow_datasets.core import visibility
 from tensorflow_datasets.core.download import downloader
 from tensorflow_datasets.core.utils import gcs_utils
 
-from slimtrain import archives, downloads, errors
+from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.datasets.catalog import Catalog
 from slimtrain.datasets.formats.split import MaskFiles, Split, Splits
@@ -24,6 +24,7 @@ from slimtrain.datasets.source import Source
 from slimtrain.datasets.spec import MASKS, DataSpec, SplitSpec
 from slimtrain.datasets.splits import split_names
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, downloads
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from slimtrain import yaml_files
 from slimtrain.datasets import listing
 from slimtrain.datasets.catalog import Catalog
 from slimtrain.datasets.formats import outlines
@@ -14,6 +13,7 @@ from slimtrain.datasets.formats.split import MaskFiles, Split, Splits
 from slimtrain.datasets.spec import DataSpec, SplitSpec
 from slimtrain.datasets.tables import table_files
 from slimtrain.errors import UserError
+from slimtrain.storage import yaml_files
 
 
 def read(spec: DataSpec, catalog: Catalog) -> Splits:

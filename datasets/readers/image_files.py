@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import errors, files, limits
+from slimtrain import errors, limits
 from slimtrain.datasets import listing
 from slimtrain.datasets.readers import decoding, tiff_pages
 from slimtrain.datasets.readers.image_reader import ImageReader
@@ -19,6 +19,7 @@ from slimtrain.datasets.readers.pixel_rules import USUAL, PixelRules
 from slimtrain.datasets.readers.store import Example, GraphArray, Store, UnreadableError
 from slimtrain.datasets.source import Source
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 # A larger file is read only once its first bytes have shown an image.
 _UNSEEN_BYTES = 32 << 20

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.datasets import listing, scans
 from slimtrain.datasets.readers import blocks
 from slimtrain.datasets.readers.store import SeekableFile, UnreadableError
 from slimtrain.datasets.tables import table_files
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 # A window must hold many groups of rows to mix data that is sorted by class. So it grows with them,
 # up to this many times its usual size. That leaves it ten of Hugging Face's groups of 100 MB.

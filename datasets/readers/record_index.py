@@ -12,9 +12,10 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
-from slimtrain import console, files
+from slimtrain import console
 from slimtrain.datasets import scans
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 ROW = np.dtype(
     [

@@ -14,7 +14,6 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from slimtrain import files
 from slimtrain.datasets import listing, scans
 from slimtrain.datasets.readers import blocks, decoding, record_index
 from slimtrain.datasets.readers.blocks import BlockStore
@@ -28,6 +27,7 @@ from slimtrain.datasets.readers.store import (
     UnreadableError,
 )
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 KEYS = {
     "image": "image/encoded",

@@ -11,12 +11,13 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import archives, files, limits
+from slimtrain import limits
 from slimtrain.datasets import listing, naming, scans
 from slimtrain.datasets.readers import blocks
 from slimtrain.datasets.readers.store import UnreadableError
 from slimtrain.datasets.tables import table_files
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, files
 
 _CACHE_VERSION = 3
 _IN_A_WINDOW = 256

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.datasets.segmentation import masks
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 _VALUE = r"#[0-9a-fA-F]{6}|-?[0-9]{1,7}|\*"
 _PAIR = re.compile(rf"({_VALUE})(?:\s*[:=,;]\s*|\s+)(-?[0-9]{{1,7}})")

@@ -8,7 +8,7 @@ from typing import Self
 
 import tensorflow as tf
 
-from slimtrain import archives, errors, files
+from slimtrain import errors
 from slimtrain.datasets import listing, naming, source
 from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.listing import Folder
@@ -19,6 +19,7 @@ from slimtrain.datasets.tables.columns import Column, find_column
 from slimtrain.datasets.tables.image_finder import Finder
 from slimtrain.datasets.tables.table_files import Row, Table
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, files
 
 _SAMPLE = 20
 

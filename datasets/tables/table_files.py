@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from slimtrain import files, limits
+from slimtrain import limits
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 TEXT = (".txt", ".csv", ".tsv")
 JSON = (".jsonl", ".json")

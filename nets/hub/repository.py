@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from slimtrain import downloads, files
 from slimtrain.errors import DamagedFileError, UserError
+from slimtrain.storage import downloads, files
 
 SCHEME = "hf://"
 CONFIG, PROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"

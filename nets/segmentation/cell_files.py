@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.errors import UserError
 from slimtrain.nets.options import check_choice, positive_ints
+from slimtrain.storage import files
 
 # `input` is the index of an earlier branch, or -1 for the backbone.
 Branch = dict[str, Any]

@@ -15,9 +15,10 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from slimtrain import files, internals
+from slimtrain import internals
 from slimtrain.errors import UserError
 from slimtrain.model_deploy import devices, nvidia
+from slimtrain.storage import files
 
 MOST_BYTES = 2**31
 # A step is two programs on each GPU, and other rates or losses give others under the same key.

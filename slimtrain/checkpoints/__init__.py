@@ -21,7 +21,7 @@ from slimtrain.checkpoints.selection import (
     select_scopes,
 )
 from slimtrain.checkpoints.writer import CheckpointWriter
-from slimtrain.locks import locked
+from slimtrain.storage.locks import locked
 
 __all__ = [
     "Checkpoint",

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.checkpoints import file_layout, run_folder
 from slimtrain.errors import DamagedFileError, UserError, unknown
+from slimtrain.storage import files
 
 _VALUES_AT_ONCE = 1 << 24
 # These do not mean that the file is damaged.

@@ -9,7 +9,7 @@ import re
 
 import tensorflow as tf
 
-from slimtrain import files
+from slimtrain.storage import files
 
 # Begins the name of a checkpoint that is being written.
 UNFINISHED = ".unfinished-"

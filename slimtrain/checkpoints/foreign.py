@@ -2,8 +2,8 @@
 
 import re
 
-from slimtrain import files
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 TFLITE = rb"(?s).{4}TFL3"
 # The version of the format, and then its producer, domain, model version, description or graph.

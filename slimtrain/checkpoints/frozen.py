@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from slimtrain import files
 from slimtrain.checkpoints import file_layout
 from slimtrain.checkpoints.checkpoint import Checkpoint, damaged
 from slimtrain.internals import GraphDef, TensorProto
+from slimtrain.storage import files
 
 # How variables' names end, for graphs from which the `read` nodes have been stripped.
 _VARIABLE = re.compile(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from slimtrain import yaml_files
+from slimtrain.storage import yaml_files
 
 NAME = "input.yaml"
 

@@ -5,11 +5,11 @@ import shlex
 
 import tensorflow as tf
 
-from slimtrain import archives, downloads, files
 from slimtrain.checkpoints import file_layout, foreign, frozen, run_folder, state_file
 from slimtrain.checkpoints.checkpoint import Checkpoint, SaverCheckpoint
 from slimtrain.console import log
 from slimtrain.errors import DamagedFileError, UserError, listing, nearest
+from slimtrain.storage import archives, downloads, files
 
 
 def open_checkpoint(path: files.Path | Checkpoint) -> Checkpoint:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.checkpoints.checkpoint import Checkpoint
 from slimtrain.checkpoints.mismatches import (
     Mismatch,
@@ -18,6 +17,7 @@ from slimtrain.checkpoints.mismatches import (
 from slimtrain.checkpoints.path_kinds import open_checkpoint
 from slimtrain.console import log
 from slimtrain.errors import UserError, counted, listing
+from slimtrain.storage import files
 from slimtrain.variables import Variables, backing, by_name
 
 

@@ -3,9 +3,9 @@
 import os
 import re
 
-from slimtrain import files
 from slimtrain.checkpoints import file_layout, state_file
 from slimtrain.errors import UserError, counted, listing
+from slimtrain.storage import files
 
 
 def latest_checkpoint(

@@ -5,10 +5,10 @@ import re
 
 from google.protobuf import text_format
 
-from slimtrain import files
 from slimtrain.checkpoints import file_layout
 from slimtrain.errors import UserError
 from slimtrain.internals import CheckpointState
+from slimtrain.storage import files
 
 FILENAME = "checkpoint"
 

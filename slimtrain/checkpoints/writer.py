@@ -16,10 +16,10 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import files, locks
 from slimtrain.checkpoints import file_layout, state_file
 from slimtrain.console import log
 from slimtrain.errors import UserError
+from slimtrain.storage import files, locks
 from slimtrain.variables import backing
 
 # A checkpoint exists once its index does, so the index comes last and goes first.

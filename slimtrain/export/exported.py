@@ -12,11 +12,11 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from google.protobuf.text_format import ParseError
 
-from slimtrain import downloads, files
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.errors import DamagedFileError, UserError
 from slimtrain.export.exportable import Arrays, Call, Contents
 from slimtrain.export.formats import FORMATS
+from slimtrain.storage import downloads, files
 
 # What a file of each format is called, and what runs it.
 _KINDS = {

@@ -13,12 +13,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain import console, errors, files
+from slimtrain import console, errors
 from slimtrain.checkpoints import foreign
 from slimtrain.errors import UserError
 from slimtrain.export import comparison, graph_def, keras_file, onnx_file, saved_model, tflite
 from slimtrain.export.exportable import Exportable, Trial
 from slimtrain.layers.detours import without_detours
+from slimtrain.storage import files
 
 FORMATS: dict[str, Any] = {
     "graphdef": graph_def,

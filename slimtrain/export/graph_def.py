@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import text_format
 
-from slimtrain import files, internals
+from slimtrain import internals
 from slimtrain.errors import UserError
 from slimtrain.export.batches import on_any_batch
 from slimtrain.export.exportable import (
@@ -22,6 +22,7 @@ from slimtrain.export.exportable import (
 )
 from slimtrain.internals import GraphDef, NodeDef
 from slimtrain.legacy.graphs import screening
+from slimtrain.storage import files
 from slimtrain.variables import Variable
 
 METADATA_NODE = "slimtrain/metadata"

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.errors import UserError
 from slimtrain.export.exportable import Arrays, Contents, Exportable, Port, Signature, Trial, shapes
+from slimtrain.storage import files
 from slimtrain.variables import backing
 
 SUFFIX = ".keras"

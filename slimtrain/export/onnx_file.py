@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import __version__, files
+from slimtrain import __version__
 from slimtrain.errors import UserError
 from slimtrain.export import other_runtimes
 from slimtrain.export.exportable import Contents, Exportable, Port, Trial, ports_of
+from slimtrain.storage import files
 
 OPSET = 17
 PRODUCER = METADATA_KEY = "slimtrain"

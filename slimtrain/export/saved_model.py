@@ -6,7 +6,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.checkpoints.checkpoint import SaverCheckpoint
 from slimtrain.errors import UserError
 from slimtrain.export.batches import on_any_batch
@@ -23,6 +22,7 @@ from slimtrain.export.exportable import (
 )
 from slimtrain.internals import SavedModel
 from slimtrain.legacy.graphs import screening
+from slimtrain.storage import files
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 # What the folder holds.

@@ -14,12 +14,12 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 
-from slimtrain import files
 from slimtrain.checkpoints import foreign
 from slimtrain.errors import UserError
 from slimtrain.export import other_runtimes, tflite_metadata
 from slimtrain.export.exportable import Call, Contents, Exportable, Port, Trial
 from slimtrain.export.saved_model import owner_of
+from slimtrain.storage import files
 
 METADATA_KEY = b"slimtrain"
 

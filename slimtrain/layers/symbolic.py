@@ -4,8 +4,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from slimtrain import user_lines
 from slimtrain.errors import UserError
+from slimtrain.process import user_lines
 
 # By what the user's line holds.
 _CURES = {

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
 
-from slimtrain import files, locks
+from slimtrain.storage import files, locks
 
 METRICS_FILE = "metrics.jsonl"
 BATCH_SECONDS = 60

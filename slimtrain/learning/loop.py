@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain import checkpoints, files, interrupts, locks, variables
+from slimtrain import checkpoints, variables
 from slimtrain.checkpoints import input_file
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
@@ -25,6 +25,8 @@ from slimtrain.learning.run import Run
 from slimtrain.learning.saver import Saver, Snapshot
 from slimtrain.learning.step import TrainStep
 from slimtrain.learning.stepper import Stepper, TrainStepFn, stepper_for
+from slimtrain.process import interrupts
+from slimtrain.storage import files, locks
 
 # Why not to step at once. Workers agree on the greatest; a signal counts as its number above these.
 _TIME_TO_SAVE, _ASKED, _OUT_OF_DATA, _BAD_INPUT, _SIGNALS = 1, 2, 3, 4, 10

@@ -7,8 +7,8 @@ import os
 
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.checkpoints import Checkpoint
+from slimtrain.storage import files
 
 NAME = "hooks_pending"
 

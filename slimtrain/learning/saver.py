@@ -8,13 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain import checkpoints, files, locks
+from slimtrain import checkpoints
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.learning import pending_hooks
 from slimtrain.learning.divergence import DivergedError
 from slimtrain.learning.recalibration import PENDING, Recalibration
+from slimtrain.storage import files, locks
 from slimtrain.variables import Variable, backing
 
 Snapshot = dict[str, Any]

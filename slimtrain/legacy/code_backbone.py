@@ -19,7 +19,7 @@ from slimtrain.legacy.graphs import last_layer
 from slimtrain.legacy.graphs.blueprint import Blueprint, Mode
 from slimtrain.legacy.graphs.computation import variables_of
 from slimtrain.legacy.graphs.model import GraphLayer
-from slimtrain.nets.identification import scopes_of
+from slimtrain.nets.layouts import scopes_of
 
 AUXILIARY = "AuxLogits"
 # A number of classes that no other axis of a variable is likely to have.

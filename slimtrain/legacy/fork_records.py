@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from slimtrain import datasets, files
+from slimtrain import datasets
 from slimtrain.datasets import scans
 from slimtrain.datasets.formats import slim_records, tfrecords
 from slimtrain.datasets.readers.records import RECORD, Records, Schema
@@ -18,6 +18,7 @@ from slimtrain.errors import UserError
 from slimtrain.legacy.code import graph_mode
 from slimtrain.legacy.code.tracing import Trace
 from slimtrain.legacy.forks import Fork
+from slimtrain.storage import files
 
 _RECORD = tf.TensorSpec([], tf.string)
 

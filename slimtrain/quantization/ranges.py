@@ -6,11 +6,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import checkpoints, files, layers
+from slimtrain import checkpoints, layers
 from slimtrain.errors import UserError
 from slimtrain.layers import Tensor
 from slimtrain.layers.fake_quant import RoundedActivations, observing, quantization_ranges
 from slimtrain.quantization import quantized_copy
+from slimtrain.storage import files
 
 _NEARLY_EQUAL = 0.05
 

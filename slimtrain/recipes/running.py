@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from slimtrain import files
 from slimtrain.console import log
 from slimtrain.flags.draft import Command
 from slimtrain.flags.recipes import RecipeFlags
 from slimtrain.recipes.frame import Recipe
+from slimtrain.storage import files
 from slimtrain.tasks import run_file, splits
 from slimtrain.tasks.verbs import dispatch
 
@@ -46,7 +46,7 @@ def _train(method: type[Recipe[Any]], options: RecipeFlags) -> None:
         log.info("No split is held out, so there is no evaluation.")
         return
     stated = _evaluation_flags(final, final.validation_split_name)
-    stated |= {"checkpoint_path": trained.checkpoint}
+    stated |= {"checkpoint_path": trained.checkpoint, **final.pick(["dataset_dir", "dataset_name"])}
     dispatch.perform("evaluate", method, Command(stated | {"follow": False}))
 
 

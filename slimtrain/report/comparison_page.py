@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from slimtrain import datasets, files
+from slimtrain import datasets
 from slimtrain.report import charts, page, thumbnails
 from slimtrain.report.history import VALIDATION, History
+from slimtrain.storage import files
 
 MOST_CHANGES = 48
 

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from slimtrain import datasets, files
+from slimtrain import datasets
 from slimtrain.report import page, thumbnails
+from slimtrain.storage import files
 
 MOST_SHOWN = 96
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.learning.log_files import METRICS_FILE
+from slimtrain.storage import files
 
 VALIDATION = "validation/"
 # A longer log is sampled, so that it is read in a moment. Every validation is kept.

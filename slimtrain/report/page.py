@@ -8,10 +8,11 @@ from typing import Any
 
 import jinja2
 
-from slimtrain import __version__, datasets, errors, files
+from slimtrain import __version__, datasets, errors
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.report import charts, history
 from slimtrain.report.confusion import ClassScores, Confusion
+from slimtrain.storage import files
 
 FILE_NAME = "report.html"
 MOST_CLASSES = 1200

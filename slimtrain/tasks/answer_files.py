@@ -16,7 +16,7 @@ import tensorflow as tf
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from slimtrain import csv_files, files
+from slimtrain.storage import csv_files, files
 from slimtrain.tasks import outputs
 from slimtrain.tasks.answers import Answer
 

@@ -5,11 +5,13 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from slimtrain import console, files, user_modules
+from slimtrain import console
 from slimtrain.export import Report
 from slimtrain.flags import Program
 from slimtrain.flags.draft import Command
 from slimtrain.model_deploy.devices import full_float32
+from slimtrain.process import user_modules
+from slimtrain.storage import files
 from slimtrain.tasks import registry
 from slimtrain.tasks.answers import Answer
 from slimtrain.tasks.registry import Kind

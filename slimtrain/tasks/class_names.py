@@ -4,11 +4,11 @@ import os
 
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.console import log
 from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.views import shift_names
 from slimtrain.errors import UserError, counted
+from slimtrain.storage import files
 
 
 def read(path: str, num_classes: int, labels_offset: int = 0) -> list[str]:

@@ -4,12 +4,13 @@ import dataclasses
 import os
 from typing import Any
 
-from slimtrain import export, files
+from slimtrain import export
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.data import Labels, Pixels
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.nets.hub.repository import SCHEME
+from slimtrain.storage import files
 from slimtrain.tasks import export_preprocessing, run_images, standalone
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.run_images import RunImages

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from slimtrain import downloads, errors, files
+from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags import run_flags
@@ -19,6 +19,7 @@ from slimtrain.flags.devices import Deployment
 from slimtrain.learning import pending_hooks
 from slimtrain.learning.recalibration import PENDING
 from slimtrain.report import history
+from slimtrain.storage import downloads, files
 from slimtrain.tasks.image_recorder import ImageRecorder
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.task import Task

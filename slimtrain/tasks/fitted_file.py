@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 NAME = "fitted.npz"
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from slimtrain import console, files
+from slimtrain import console
 from slimtrain.errors import UserError
 from slimtrain.flags.draft import Command
 from slimtrain.flags.train import Training
 from slimtrain.model_deploy import cluster
 from slimtrain.report import history
+from slimtrain.storage import files
 from slimtrain.tasks import outputs
 
 FILE_NAME = "folds.json"

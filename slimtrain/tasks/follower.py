@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from slimtrain import checkpoints, files, locks
+from slimtrain import checkpoints
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.checkpoints.path_kinds import open_any
 from slimtrain.console import log
@@ -15,6 +15,7 @@ from slimtrain.errors import UserError
 from slimtrain.flags.evaluate import Following
 from slimtrain.learning.recalibration import PENDING
 from slimtrain.model_deploy.cluster import is_evaluator
+from slimtrain.storage import files, locks
 from slimtrain.tasks import run_file
 
 _POLL_SECONDS = 1.0

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from slimtrain import datasets, files, nets
+from slimtrain import datasets, nets
 from slimtrain.console import log
 from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.registry import RegisteredDataset
@@ -19,6 +19,7 @@ from slimtrain.flags.draft import Values
 from slimtrain.flags.net_choice import NetChoice
 from slimtrain.legacy import code_backbone, fork_records
 from slimtrain.legacy.forks import Fork
+from slimtrain.storage import files
 
 # A run records the name of a net or a preprocessing from old code after one of these.
 OF_FUNCTION, OF_FORK = "net_fn:", "slim_dir:"

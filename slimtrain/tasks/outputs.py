@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from slimtrain import files
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 
 def check_replaceable(path: str, is_output: Callable[[str], bool], flag: str) -> None:

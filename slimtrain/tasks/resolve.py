@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from slimtrain import acceleration, datasets, errors, files
+from slimtrain import acceleration, datasets, errors
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
 from slimtrain.datasets import checks
@@ -22,6 +22,7 @@ from slimtrain.flags.export import Export
 from slimtrain.flags.net_choice import NetChoice
 from slimtrain.flags.train import Training
 from slimtrain.nets import registry as net_registry
+from slimtrain.storage import files
 from slimtrain.tasks import class_names, old_code, registry, run_file, splits, standalone
 from slimtrain.tasks import weights as weight_files
 from slimtrain.tasks.option_sources import Setting, Sources

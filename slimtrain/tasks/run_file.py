@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from slimtrain import __version__, datasets, downloads, files, nets, yaml_files
+from slimtrain import __version__, datasets, nets
 from slimtrain.datasets.splits import group_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Options, run_flags
 from slimtrain.flags.train import Training
 from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.storage import downloads, files, yaml_files
 
 NAME = "run.yaml"
 FORMAT_VERSION = 3

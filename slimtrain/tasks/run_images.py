@@ -12,10 +12,11 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import datasets, files
+from slimtrain import datasets
 from slimtrain.datasets.splits import fingerprints
 from slimtrain.datasets.splits.image_set import ImageSet
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 NAME = "images.npz"
 # The digest of an image, and a checksum of its label.

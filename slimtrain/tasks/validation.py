@@ -12,10 +12,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from slimtrain import checkpoints, datasets, errors, files, learning
+from slimtrain import checkpoints, datasets, errors, learning
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.layers.fake_quant import quantization_ranges
+from slimtrain.storage import files
 from slimtrain.tasks import coverage, fitted_file, scored_split, splits
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.run_images import RunImages

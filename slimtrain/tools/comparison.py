@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slimtrain import checkpoints, console, datasets, errors, files
+from slimtrain import checkpoints, console, datasets, errors
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.comparison import Comparison
@@ -17,6 +17,7 @@ from slimtrain.flags.declaring import as_typed
 from slimtrain.flags.draft import Command
 from slimtrain.report import comparison_page, history
 from slimtrain.report.comparison_page import Change, Row
+from slimtrain.storage import files
 from slimtrain.tasks import outputs, registry, run_file
 from slimtrain.tasks.scores import Metric, Scores
 from slimtrain.tasks.verbs import evaluate

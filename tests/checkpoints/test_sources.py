@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from slimtrain import archives, downloads, nets
+from slimtrain import nets
 from slimtrain.checkpoints import open_checkpoint
 from slimtrain.errors import UserError
+from slimtrain.storage import archives, downloads
 from tests.checkpoints.support import LEGACY, assert_holds
 
 WEIGHTS = {

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from slimtrain import files, leases
 from slimtrain.checkpoints import (
     CheckpointWriter,
     latest_checkpoint,
@@ -23,7 +22,8 @@ from slimtrain.checkpoints import (
     state_file,
 )
 from slimtrain.errors import UserError
-from slimtrain.locks import is_locked
+from slimtrain.storage import files, leases
+from slimtrain.storage.locks import is_locked
 from tests.checkpoints.support import LEGACY, copy_of, save
 from tests.support import ROOT
 

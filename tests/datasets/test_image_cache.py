@@ -7,10 +7,11 @@ import numpy as np
 import psutil
 import pytest
 
-from slimtrain import datasets, free_memory, tasks
+from slimtrain import datasets, tasks
 from slimtrain.datasets import image_cache, pipeline, views
 from slimtrain.model_deploy import InputContext
-from tests.accelerators import steps
+from slimtrain.process import free_memory
+from tests.acceleration import steps
 from tests.datasets.support import read_all
 from tests.datasets.test_pipeline import numbered, take
 from tests.support import REFERENCE, assert_same_tensors, saved

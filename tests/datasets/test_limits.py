@@ -8,10 +8,11 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from slimtrain import datasets, yaml_files
+from slimtrain import datasets
 from slimtrain.datasets.readers import decoding
 from slimtrain.datasets.segmentation import masks
 from slimtrain.errors import UserError
+from slimtrain.storage import yaml_files
 from tests.datasets.support import encode, plain, read_all, record, write_files, write_records
 
 pytestmark = pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

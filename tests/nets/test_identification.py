@@ -8,7 +8,7 @@ import pytest
 from slimtrain import layers, nets, variables
 from slimtrain.nets import registry
 from tests.nets.recipes import NAMES, load_case
-from tests.programs.weights import shapes_of, under, with_classes
+from tests.tasks.classification.weights import shapes_of, under, with_classes
 
 QUICK = ("alexnet_v2", "cifarnet", "i3d", "inception_v2", "mobilenet_v2_035", "resnet_v2_50")
 

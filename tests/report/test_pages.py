@@ -23,8 +23,8 @@ from slimtrain.report.class_page import write_classification
 from slimtrain.report.page import Subject
 from tests import tiny
 from tests.datasets.support import record, write_records
-from tests.segmentation.support import tiny_flags
 from tests.support import words
+from tests.tasks.segmentation.support import tiny_flags
 
 MARKUP = ["<img src=x onerror=alert(1)>", '"><style>*{color:red}', "{{ 7 * 7 }} &amp; 猫"]
 

@@ -11,8 +11,9 @@ import tensorflow as tf
 from PIL import Image
 
 from examples import make_shapes
-from slimtrain import files, tasks
+from slimtrain import tasks
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 from slimtrain.tasks import validation
 from tests import tiny
 from tests.support import assert_same_tensors, logged, saved

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
-from slimtrain import internals, user_lines
+from slimtrain import internals
 from slimtrain.errors import UserError
+from slimtrain.process import user_lines
 
 PAGE = "See docs/legacy.md#what-cannot-run."
 

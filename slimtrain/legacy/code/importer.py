@@ -22,11 +22,12 @@ from typing import Any
 
 import absl
 
-from slimtrain import files, user_lines
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.legacy.code import graph_mode, old_tensorflow, overlays
 from slimtrain.legacy.code.overlays import Absent, Overlay
+from slimtrain.process import user_lines
+from slimtrain.storage import files
 
 _PYTHON_2 = {
     "basestring": str,

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from slimtrain import errors, user_lines
+from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.legacy.code import custom_gradients, graph_mode, top_level
@@ -22,6 +22,7 @@ from slimtrain.legacy.graphs.draws import Seed
 from slimtrain.legacy.graphs.editor import INPUT, Editor, Roots
 from slimtrain.legacy.graphs.model import GraphLayer, GraphModel
 from slimtrain.legacy.graphs.replay import Replay
+from slimtrain.process import user_lines
 
 v1 = tf.compat.v1
 NetFunction = Callable[[tf.Tensor, bool], Any]

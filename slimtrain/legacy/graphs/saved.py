@@ -13,7 +13,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from slimtrain import checkpoints, errors, files
+from slimtrain import checkpoints, errors
 from slimtrain.checkpoints import frozen
 from slimtrain.checkpoints.path_kinds import open_any
 from slimtrain.console import log
@@ -31,6 +31,7 @@ from slimtrain.legacy.graphs.computation import Computation
 from slimtrain.legacy.graphs.editor import INPUT, Editor, Roots, node_of, tensor_of
 from slimtrain.legacy.graphs.model import GraphLayer, GraphModel
 from slimtrain.legacy.graphs.ports import Ports
+from slimtrain.storage import files
 
 _KEYS = tf.compat.v1.GraphKeys
 # Of variables that no optimizer trained, for a graph that does not say which those are.

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import datasets, errors, evaluation, files
+from slimtrain import datasets, errors, evaluation
 from slimtrain.datasets import views
 from slimtrain.errors import UserError
 from slimtrain.flags.data import LargePhotos
+from slimtrain.storage import files
 from slimtrain.tasks import calls, splits
 from slimtrain.tasks.classification.backbone_task import FEATURES
 from slimtrain.tasks.classification.classifier import Classifier

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import keras
 import tensorflow as tf
 
-from slimtrain import errors, files, nets, preprocessing
+from slimtrain import errors, nets, preprocessing
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft
 from slimtrain.flags.classification import ClassifierTraining
@@ -18,6 +18,7 @@ from slimtrain.legacy.code_backbone import CodeBackbone
 from slimtrain.legacy.graph_backbone import GraphBackbone
 from slimtrain.legacy.graphs.saved import SavedGraph
 from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.storage import files
 from slimtrain.tasks import old_code
 from slimtrain.tasks.old_code import OF_FORK, OF_FUNCTION
 from slimtrain.tasks.standalone import OF_EXPORT

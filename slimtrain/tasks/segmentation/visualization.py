@@ -4,12 +4,13 @@ import os
 
 import numpy as np
 
-from slimtrain import datasets, files
+from slimtrain import datasets
 from slimtrain.console import log
 from slimtrain.datasets.segmentation.deeplab_datasets import CITYSCAPES_VALUES
 from slimtrain.evaluation import colormaps
 from slimtrain.flags.draft import Command
 from slimtrain.flags.segmentation import SegmentationVisualization
+from slimtrain.storage import files
 from slimtrain.tasks.answer_files import write_png
 from slimtrain.tasks.segmentation import masks
 from slimtrain.tasks.segmentation.segmenter import Segmenter

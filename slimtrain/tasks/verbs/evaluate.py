@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import csv_files, datasets, errors, files
+from slimtrain import datasets, errors
 from slimtrain.console import log
 from slimtrain.datasets import views
 from slimtrain.errors import UserError
@@ -24,6 +24,7 @@ from slimtrain.flags.net_choice import NetChoice
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.report import page
+from slimtrain.storage import csv_files, files
 from slimtrain.tasks import (
     coverage,
     follower,

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from slimtrain import datasets, files, quantization
+from slimtrain import datasets, quantization
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.console import log
 from slimtrain.datasets.formats import slim_records
@@ -18,6 +18,7 @@ from slimtrain.flags.draft import Command
 from slimtrain.flags.export import Export
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.quantization.quantized_copy import SCOPE as RANGES
+from slimtrain.storage import files
 from slimtrain.tasks import export_metadata, load_weights, registry, resolve, splits
 from slimtrain.tasks import weights as weight_files
 from slimtrain.tasks.registry import Kind

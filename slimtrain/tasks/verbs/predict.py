@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import datasets, errors, files
+from slimtrain import datasets, errors
 from slimtrain.console import log
 from slimtrain.datasets.listing import Folder
 from slimtrain.errors import UserError
 from slimtrain.flags.draft import Command
 from slimtrain.flags.predict import Prediction
 from slimtrain.model_deploy import DeploymentConfig
+from slimtrain.storage import files
 from slimtrain.tasks import answer_files, load_weights, memory, registry, replicas, resolve, splits
 from slimtrain.tasks import weights as weight_files
 from slimtrain.tasks.answers import Answer

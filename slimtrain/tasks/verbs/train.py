@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from slimtrain import checkpoints, console, datasets, errors, files, learning
+from slimtrain import checkpoints, console, datasets, errors, learning
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft
@@ -19,6 +19,7 @@ from slimtrain.flags.train import Training
 from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.learning.resume import check_resumable
 from slimtrain.model_deploy import DeploymentConfig, InputContext, devices
+from slimtrain.storage import files
 from slimtrain.tasks import finished_run, folds, memory, outputs, resolve, splits, warm_start
 from slimtrain.tasks.image_recorder import ImageRecorder
 from slimtrain.tasks.load_weights import advising

@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from slimtrain import console, csv_files, files
+from slimtrain import console
 from slimtrain.console import log
 from slimtrain.datasets import checks
 from slimtrain.datasets.splits import split_names
 from slimtrain.flags.data_check import DataCheck, Samples, WrongLabels
 from slimtrain.flags.segmentation import Augmentation
 from slimtrain.report import doubt_page
+from slimtrain.storage import csv_files, files
 from slimtrain.tools import any_data
 from slimtrain.tools.check_data import sheet, summary, survey, wrong_labels
 

@@ -1,9 +1,10 @@
 """Tells from the flags what is to be converted, and refuses those that would do nothing."""
 
-from slimtrain import datasets, errors, files
+from slimtrain import datasets, errors
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.conversion import Conversion, ImageNet, WakeWords
+from slimtrain.storage import files
 from slimtrain.tools import any_data
 from slimtrain.tools.any_data import OF_MASKS, OF_READING
 from slimtrain.tools.convert import (

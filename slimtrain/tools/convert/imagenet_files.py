@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from slimtrain import errors, files
+from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.datasets import listing
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 
 SYNSET = r"n\d+"
 

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import errors, files
+from slimtrain import errors
 from slimtrain.console import log
 from slimtrain.datasets import scans
 from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.listing import Folder
 from slimtrain.errors import UserError
+from slimtrain.storage import files
 from slimtrain.tools.convert.features import Features, serialize
 
 SHARD = "{shard:05d}-of-{shards:05d}"

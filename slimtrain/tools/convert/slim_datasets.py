@@ -7,9 +7,10 @@ import zlib
 
 import numpy as np
 
-from slimtrain import archives, datasets, downloads, files
+from slimtrain import datasets
 from slimtrain.errors import DamagedFileError, UserError
 from slimtrain.flags.conversion import Conversion
+from slimtrain.storage import archives, downloads, files
 from slimtrain.tools.convert import class_records, features
 from slimtrain.tools.convert.features import Features
 from slimtrain.tools.convert.record_files import Dataset, Split

@@ -5,10 +5,11 @@ import os
 
 import tensorflow as tf
 
-from slimtrain import archives, datasets, errors, files
+from slimtrain import datasets, errors
 from slimtrain.datasets.formats import coco
 from slimtrain.errors import UserError
 from slimtrain.flags.conversion import Conversion
+from slimtrain.storage import archives, files
 from slimtrain.tools.convert import class_records, features, slim_datasets
 from slimtrain.tools.convert.features import Features
 from slimtrain.tools.convert.record_files import Dataset, Split

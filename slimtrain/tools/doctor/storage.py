@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import checkpoints, files, locks
+from slimtrain import checkpoints
 from slimtrain.errors import UserError
 from slimtrain.model_deploy import DeploymentConfig
+from slimtrain.storage import files, locks
 from slimtrain.tools.doctor import Finding
 
 _MEBIBYTES = 16

@@ -4,13 +4,14 @@ import os
 import shlex
 from typing import Any
 
-from slimtrain import files, nets, preprocessing
+from slimtrain import nets, preprocessing
 from slimtrain.checkpoints import Checkpoint
 from slimtrain.errors import UserError, listing
 from slimtrain.flags import segmentation_model
 from slimtrain.flags.declaring import as_written
 from slimtrain.layers import BatchNorm
 from slimtrain.learning.recalibration import statistics_lag
+from slimtrain.storage import files
 from slimtrain.tasks import run_file
 from slimtrain.tasks.classification import net_source, recognition, stored_graph
 from slimtrain.tasks.registry import DEFAULT as CLASSIFICATION
