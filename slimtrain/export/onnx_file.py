@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -24,7 +25,7 @@ PRODUCER = METADATA_KEY = "slimtrain"
 _OURS = rb"(?s)\x08.\x12\x09" + PRODUCER.encode()
 _LARGEST = 2**31
 _FATAL_ONLY = 4
-_COPYING = "TF2ONNX_CATCH_ERRORS"
+_CATCH_ERRORS = "TF2ONNX_CATCH_ERRORS"
 
 
 def library(name: str) -> ModuleType:
@@ -44,7 +45,7 @@ def write(exportable: Exportable, path: str) -> None:
     _check(exportable)
     signature, model = exportable.signature, exportable.model
     function = tf.function(lambda x: signature.function(model, x), autograph=False)
-    with other_runtimes.dilating_natively(model), _unlogged():
+    with other_runtimes.dilating_natively(model), _unlogged(), _weights_left_in_place():
         traced = function.get_concrete_function(signature.input)
         proto = _converted(function, signature.input)
     if ops := sorted(set(_foreign_ops(proto.graph))):
@@ -119,21 +120,43 @@ def _check(exportable: Exportable) -> None:
 
 
 def _converted(function: Any, spec: tf.TensorSpec) -> Any:
-    """The converter copies all weights before each of its passes, in case that one fails. That
-    takes gigabytes, and so is left for a second attempt."""
+    """Runs tf2onnx, which by default copies all weights before each optimiser pass so that it can
+    skip a pass that fails. That takes gigabytes, so it is allowed only after a pass has failed."""
     handlers = {"BroadcastArgs": (_broadcast_shapes, ()), "Erfc": (_one_less_erf, ())}
-    convert = library("tf2onnx").convert.from_function
-    os.environ[_COPYING] = "false"
+    from_function = library("tf2onnx").convert.from_function
+
+    def convert() -> Any:
+        return from_function(function, [spec], opset=OPSET, custom_op_handlers=handlers)[0]
+
+    if _CATCH_ERRORS in os.environ:
+        return convert()
+    os.environ[_CATCH_ERRORS] = "false"
     try:
-        with contextlib.suppress(Exception):
-            return convert(function, [spec], opset=OPSET, custom_op_handlers=handlers)[0]
+        return convert()
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        if all(frame.name != "optimize_graph" for frame in frames):
+            raise
     finally:
-        del os.environ[_COPYING]
-    return convert(function, [spec], opset=OPSET, custom_op_handlers=handlers)[0]
+        del os.environ[_CATCH_ERRORS]
+    return convert()
+
+
+@contextlib.contextmanager
+def _weights_left_in_place() -> Iterator[None]:
+    """After each optimiser pass, tf2onnx copies every node's attributes into its protobuf, which
+    never frees the old ones. Constants are skipped here, since it does not read their protobufs."""
+    node_class = library("tf2onnx").graph.Node
+    update = node_class.update_proto
+    node_class.update_proto = lambda node, *args: None if node.is_const() else update(node, *args)
+    try:
+        yield
+    finally:
+        node_class.update_proto = update
 
 
 def _store_captures(graph: Any, function: Any) -> None:
-    """The converter makes an input of each tensor that the function captured, as a ViT's does."""
+    """Stores captured tensors, such as a ViT's, as weights. tf2onnx makes them inputs."""
     captured = {inner.name: outer for outer, inner in function.graph.captures}
     for port in [port for port in graph.input if port.name in captured]:
         value = np.asarray(captured[port.name])
@@ -182,7 +205,7 @@ def _pad_explicitly(node: Any) -> None:
 
 
 def _foreign_ops(graph: Any) -> Iterator[str]:
-    """The converter leaves an op that it does not know as it is."""
+    """Yields the ops that are not in ONNX, which tf2onnx leaves in the graph unconverted."""
     for node in graph.node:
         if not library("onnx").defs.has(node.op_type, node.domain):
             yield node.op_type
@@ -206,7 +229,7 @@ def _as_value_error() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _unlogged() -> Iterator[None]:
-    """The converter logs a traceback for each op that it lacks, and TensorFlow its old names."""
+    """Silences tf2onnx's tracebacks for unknown ops, and TensorFlow's deprecation warnings."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

@@ -1,5 +1,6 @@
 """What is particular to ONNX. The sweeps over the formats and the tasks hold the rest."""
 
+import contextlib
 import json
 import os
 import sys
@@ -99,3 +100,30 @@ def test_the_runtime_is_told_to_send_no_telemetry_before_it_loads(monkeypatch):
         onnx_file.importlib, "import_module", lambda name: os.environ["ORT_DISABLE_TELEMETRY"]
     )
     assert onnx_file.library("onnxruntime") == "1"
+
+
+@pytest.mark.parametrize(
+    ("failing", "setting", "attempts"),
+    [("optimiser", None, 2), ("optimiser", "false", 1), ("conversion", None, 1)],
+)
+def test_only_a_failed_optimiser_pass_is_tried_again(
+    failing, setting, attempts, tmp_path, monkeypatch
+):
+    def fail(*_, **__):
+        calls.append(os.environ.get("TF2ONNX_CATCH_ERRORS"))
+        raise ZeroDivisionError
+
+    calls, tf2onnx = [], onnx_file.library("tf2onnx")
+    if failing == "optimiser":
+        monkeypatch.setattr(tf2onnx.optimizer, "_get_optimizers", lambda: {"broken": fail})
+    else:
+        monkeypatch.setattr(tf2onnx.convert, "process_tf_graph", fail)
+    monkeypatch.delenv("TF2ONNX_CATCH_ERRORS", raising=False)
+    if setting:
+        monkeypatch.setenv("TF2ONNX_CATCH_ERRORS", setting)
+    spec = tf.TensorSpec([None, 10, 10, 3], name="input")
+    signature = export.Signature(spec, lambda model, x: {"y": 2 * x}, IMAGES)
+    with contextlib.nullcontext() if attempts == 2 else pytest.raises(ZeroDivisionError):
+        export.write(export.Exportable(keras.Sequential(), signature), tmp_path / "m.onnx", "onnx")
+    assert len(calls) == attempts
+    assert os.environ.get("TF2ONNX_CATCH_ERRORS") == setting
