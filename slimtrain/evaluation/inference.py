@@ -1,4 +1,4 @@
-"""A function of the model over batches, on one device or several."""
+"""Runs a model's forward pass over batches, on one device or several."""
 
 import functools
 import itertools
@@ -20,6 +20,7 @@ class Inference:
     The clones of `config` share the batches. Without one, the first device takes them all. With
     `any_size`, batches are of images, whose height and width may change at no cost. Only a TPU
     compiles the function for each shape. With `jit_compile`, XLA compiles it for the first few.
+    With `deterministic`, a GPU gives the same bits in each run, where its ops allow it.
 
     Float32 is computed in full: no device rounds it to TF32 or bfloat16.
     """
@@ -31,12 +32,13 @@ class Inference:
         *,
         any_size: bool = False,
         jit_compile: bool = False,
+        deterministic: bool = True,
     ) -> None:
         self._config = config or DeploymentConfig(standalone=True)
         self._free_axes = 0 if self._config.is_tpu else 3 if any_size else 1
         self._function = program(function)
-        self._by_xla = Compiler("inference", self._config, jit_compile, deterministic=True)
-        self._plainly = Compiler("inference", self._config, False, deterministic=True)
+        self._by_xla = Compiler("inference", self._config, jit_compile, deterministic)
+        self._plainly = Compiler("inference", self._config, False, deterministic)
         self._compiled: dict[str, Any] = {}
         self._traced: dict[str, Any] = {}
 
@@ -46,7 +48,7 @@ class Inference:
         kind = self._specs if self._config.is_tpu else lambda batch: None
         for _, alike in itertools.groupby(batches, kind):
             while group := list(itertools.islice(alike, clones)):
-                # A clone that is left without a batch repeats another's, and is not heard.
+                # A clone without a batch repeats the last one, and its result is dropped.
                 results = self._call(group + group[-1:] * (clones - len(group)))
                 yield from tf.nest.map_structure(lambda x: x.numpy(), results[: len(group)])
 

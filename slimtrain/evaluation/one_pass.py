@@ -1,4 +1,4 @@
-"""One pass of a model over a source, which every score and every prediction goes through."""
+"""Runs a model once over a dataset. All evaluation and prediction goes through this."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -26,6 +26,7 @@ class Pass:
         config: The devices. Defaults to the first.
         together: The workers of `config` share the examples, and all must call `gathered`.
         jit_compile: Compiles the function with XLA. None does so on a GPU, for many examples.
+        deterministic: On a GPU, gives the same bits in each run, where its ops allow it.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Pass:
         config: DeploymentConfig | None = None,
         together: bool = False,
         jit_compile: bool | None = None,
+        deterministic: bool = True,
     ) -> None:
         self._source = source
         self._workers = config if together else None
@@ -56,6 +58,7 @@ class Pass:
             lambda batch: {**function(batch), "index": batch["index"]},
             config,
             jit_compile=jit_compile,
+            deterministic=deterministic,
         )
 
     def __iter__(self) -> Iterator[Arrays]:

@@ -1,4 +1,4 @@
-"""A class for each pixel of images of any size. Those too large for memory go in tiles."""
+"""Segments images of any size, in tiles if they are too large for memory."""
 
 import collections
 import itertools
@@ -49,8 +49,11 @@ class PixelLabeller:
         batch_size: int = 1,
         config: DeploymentConfig | None = None,
         jit_compile: bool = False,
+        deterministic: bool = True,
     ) -> None:
-        self._inference = Inference(label, config, any_size=True, jit_compile=jit_compile)
+        self._inference = Inference(
+            label, config, any_size=True, jit_compile=jit_compile, deterministic=deterministic
+        )
         self._crop_size, self._batch_size = crop_size, batch_size
         self._shard = (config.worker_index, config.num_workers) if config else (0, 1)
 

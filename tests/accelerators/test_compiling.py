@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
+from tensorflow.python.framework import config as tf_config
 
 import slimtrain
 from slimtrain import evaluation, learning, legacy, nets, optimizers, tasks
@@ -114,6 +115,18 @@ def test_a_pass_compiles_one_shape_and_gives_each_example_once(compiled, tmp_pat
     )
     assert [batch["id"].tolist() for batch in run] == [[0, 1, 2, 3], [5, 6, 7, 8], [9, 10]]
     assert len(compiled) == 1
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_a_pass_on_a_gpu_is_deterministic_only_if_asked(gpu, deterministic, tmp_path):
+    def is_on(batch):
+        return {
+            "on": tf.numpy_function(lambda: [[tf_config.is_op_determinism_enabled()]], [], tf.bool)
+        }
+
+    source = numbered(tmp_path, 1, set())
+    run = evaluation.Pass(is_on, source, identify, batch_size=1, deterministic=deterministic)
+    assert run.gathered()["on"].item() == deterministic
 
 
 def test_images_of_many_sizes_are_compiled_for_the_first_few(compiled):
