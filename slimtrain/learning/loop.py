@@ -26,7 +26,7 @@ from slimtrain.learning.saver import Saver, Snapshot
 from slimtrain.learning.step import TrainStep
 from slimtrain.learning.stepper import Stepper, TrainStepFn, stepper_for
 
-# Why not to step at once. Workers agree on the greatest; a signal counts as its number above these.
+# Reasons to pause or stop. Workers agree on the greatest; a signal is `_SIGNALS` plus its number.
 _TIME_TO_SAVE, _ASKED, _OUT_OF_DATA, _BAD_INPUT, _SIGNALS = 1, 2, 3, 4, 10
 # Reading a loss makes the host wait for the device, so it goes on for up to so many turns without.
 _MOST_UNREAD = 10
@@ -141,9 +141,11 @@ def train(
         if summary_op and save_summaries_secs and own_dir:
             hook = Hook(_ignoring_result(summary_op), 1, calibrated=False)
             timed.append((Period(first_step, seconds=save_summaries_secs), hook))
+        # Building an input pipeline takes half a second, which a run with no step left is spared.
+        to_train_on = batches if first_step < limit else ()
         return _Loop(
             step=step,
-            stepper=stepper_for(step, batches, steps_per_execution, train_step_fn),
+            stepper=stepper_for(step, to_train_on, steps_per_execution, train_step_fn),
             reporter=stack.enter_context(Reporter(own_dir, first_step, number_of_steps)),
             saver=Saver(state, recalibration, writer),
             recalibration=recalibration,
@@ -350,7 +352,7 @@ class _Loop:
                 self._settle_hooks()
 
     def _rescue(self) -> None:
-        """Saves what a run has learned, as it fails. The other workers may be gone or elsewhere."""
+        """Saves a checkpoint after an error, without relying on the other workers."""
         config, run = self.step.config, self.run
         is_alone = config.num_workers == 1
         # The others may have got further through the step, or the variables be out of reach.
@@ -372,7 +374,7 @@ class _Loop:
                 self.saver.save_last(now)
 
     def _saving_on_a_signal(self) -> contextlib.AbstractContextManager[None]:
-        """Wraps slow work, for which the save that a signal asks for must not wait."""
+        """Wraps slow work, so that a signal during it saves a checkpoint at once."""
         snapshot = self.saver.hasty_snapshot(self.run.global_step)
         return self.signals.answered_by(lambda: self._save_in_haste(snapshot))
 

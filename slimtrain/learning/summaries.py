@@ -1,5 +1,7 @@
 """Summaries to call from `summary_op` or from a hook."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import tensorflow as tf
 
 from slimtrain import variables
@@ -12,8 +14,8 @@ def summarize_variables(model: variables.Variables) -> None:
 
     Call it from a `Hook` or a `summary_op`.
     """
-    for name, variable in variables.by_name(model).items():
-        _histogram(name, variables.backing(variable).read_value())
+    named = variables.by_name(model).items()
+    _write_histograms({name: variables.backing(variable).read_value() for name, variable in named})
 
 
 def summarize_gradients(step: TrainStep, batch: Batch) -> None:
@@ -21,12 +23,18 @@ def summarize_gradients(step: TrainStep, batch: Batch) -> None:
 
     Call it from a `Hook` or a `summary_op`, with the train step and one clone's batch.
     """
-    for name, gradient in step.gradients_on(batch).items():
-        values = getattr(gradient, "values", gradient)
-        _histogram(f"gradients/{name}", values)
+    gradients = {name: getattr(g, "values", g) for name, g in step.gradients_on(batch).items()}
+    _write_histograms({f"gradients/{name}": values for name, values in gradients.items()})
+    for name, values in gradients.items():
         tf.summary.scalar(f"gradient_norms/{name}", tf.norm(values))
 
 
-def _histogram(name: str, values: tf.Tensor) -> None:
-    # `tf.summary.histogram` would take 30 times the values' memory, and seconds.
-    tf.summary.experimental.write_raw_pb(tf.raw_ops.HistogramSummary(tag=name, values=values))
+def _write_histograms(named: dict[str, tf.Tensor]) -> None:
+    def histogram(name: str) -> tf.Tensor:
+        # `tf.summary.histogram` would take 30 times the values' memory, and seconds.
+        return tf.raw_ops.HistogramSummary(tag=name, values=named[name])
+
+    # The op uses one core. A graph runs several at once by itself.
+    with ThreadPoolExecutor() as pool:
+        for summary in (pool.map if tf.executing_eagerly() else map)(histogram, named):
+            tf.summary.experimental.write_raw_pb(summary)
