@@ -123,9 +123,14 @@ class DeploymentConfig:
         return isinstance(self.strategy, tf.distribute.TPUStrategy)
 
     @property
+    def has_accelerator(self) -> bool:
+        """Whether this process's clones run on GPUs or on a TPU."""
+        return bool(self.gpus) or self.is_tpu
+
+    @property
     def clone_devices(self) -> tuple[str, ...]:
         """The device of each of this worker's clones, or none if the host's CPU is the one."""
-        if self.coordinator or (self.num_clones == 1 and not (self.gpus or self.is_tpu)):
+        if self.coordinator or (self.num_clones == 1 and not self.has_accelerator):
             return ()
         if self.strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy():
             return ("GPU:0",)
@@ -208,7 +213,7 @@ class DeploymentConfig:
 
     @contextlib.contextmanager
     def as_on_the_first_clone(self, variables: Iterable[Variable]) -> Iterator[None]:
-        """Lends every clone the values of the chief's first, which are those that get saved.
+        """Gives every clone, for a while, the values of the chief's first, which get saved.
 
         That matters for what each clone moves by itself, such as batch norm's statistics. On a
         cluster, every worker must enter this.
