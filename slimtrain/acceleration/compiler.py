@@ -20,7 +20,7 @@ _STEPS_THAT_REPAY, _IMAGES_THAT_REPAY = 1000, 32_000
 # To be deterministic, XLA may write the rows of a scatter one by one. These are the inputs with
 # their indices.
 _SCATTERS, _FEW_ROWS = {"UnsortedSegmentSum": 1, "ScatterNd": 0}, 1024
-_OF_A_LOST_TASK = (
+_LOST_TASK_ERRORS = (
     *(tf.errors.AbortedError, tf.errors.CancelledError),
     *(tf.errors.DeadlineExceededError, tf.errors.UnavailableError),
 )
@@ -39,7 +39,9 @@ def repays(config: DeploymentConfig, images: float, steps: float = 0) -> bool:
 
 
 def traced(function: Callable[..., Any], signature: Sequence[Any] | None = None) -> Any:
-    """`tf.function` without AutoGraph, which slows tracing and buries errors in its own."""
+    """Returns a `tf.function` without AutoGraph, which slows tracing and obscures errors."""
+    # Traces are not cached between runs: TensorFlow would still optimise the graph, and a stale
+    # trace would give wrong results.
     return tf.function(
         accelerated(function), input_signature=signature, autograph=False, reduce_retracing=True
     )
@@ -65,7 +67,8 @@ def program(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Compiler:
-    """Makes functions that share a mode. Their first calls give up what turns out not to work.
+    """Traces functions that share a mode. If a first call fails under XLA or under determinism,
+    it turns that off, with a warning.
 
     Args:
         what: What the log calls them.
@@ -124,13 +127,13 @@ class Compiler:
         return self.function(lambda mode, group: on_clones(functools.partial(run, mode), group))
 
     def _first_call(self, in_mode: Callable[[Mode], Any], name: str, arguments: Any) -> Any:
-        # These wait for a success, since a fault of the function itself would fail in every mode.
+        # Warn only after a success: a bug in the function itself would fail in every mode.
         warnings = {}
         while True:
             try:
                 results = self._attempt(in_mode(self.mode), name, arguments)
                 break
-            except _OF_A_LOST_TASK:
+            except _LOST_TASK_ERRORS:
                 raise
             except (tf.errors.OpError, RuntimeError) as error:
                 reason = _reason(error)
@@ -159,7 +162,7 @@ class Compiler:
             return function(*arguments)
 
     def _determinism(self) -> contextlib.AbstractContextManager[None]:
-        """It holds only during a call, since it would slow every input pipeline that is opened."""
+        """Turns on op determinism for one call. Left on, it would slow every input pipeline."""
         is_on = self.mode.deterministic
         return internals.op_determinism(True) if is_on else contextlib.nullcontext()
 

@@ -20,7 +20,7 @@ _WIDE = 128
 
 def forward(op: tf.Operation) -> Replacements:
     (x, kernel), (y,) = op.inputs, op.outputs
-    if not (geometry := Geometry.of(op, x.shape, kernel.shape)):
+    if not (geometry := Geometry.from_op(op, x.shape, kernel.shape)):
         return []
     # oneDNN adds a bias and activates as it convolves, which saves more than a product would.
     has_bias = [consumer.type for consumer in y.consumers()] == ["BiasAdd"]
@@ -33,7 +33,7 @@ def forward(op: tf.Operation) -> Replacements:
 
 def input_gradient(op: tf.Operation) -> Replacements:
     (_, kernel, dy), (dx,) = op.inputs, op.outputs
-    if not (geometry := Geometry.of(op, dx.shape, kernel.shape)):
+    if not (geometry := Geometry.from_op(op, dx.shape, kernel.shape)):
         return []
     dy = _as_result(dy, geometry)
     if geometry.is_pointwise:
@@ -45,7 +45,7 @@ def input_gradient(op: tf.Operation) -> Replacements:
 
 def kernel_gradient(op: tf.Operation) -> Replacements:
     (x, _, dy), (dw,) = op.inputs, op.outputs
-    if not (geometry := Geometry.of(op, x.shape, dw.shape)):
+    if not (geometry := Geometry.from_op(op, x.shape, dw.shape)):
         return []
     dy = _as_result(dy, geometry)
     if tile := winograd.best_tile(geometry, _KERNEL_GRADIENT_SPEED):
@@ -75,7 +75,7 @@ def _is_worth_gathering(geometry: Geometry) -> bool:
 
 
 def _as_result(dy: tf.Tensor, geometry: Geometry) -> tf.Tensor:
-    """TensorFlow does not always infer the shape of a gradient."""
+    """Sets the result's shape, which TensorFlow does not always infer for a gradient."""
     dy.set_shape([None, *geometry.out_sides, geometry.depth])
     return dy
 

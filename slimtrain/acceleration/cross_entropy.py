@@ -1,4 +1,4 @@
-"""The cross-entropy of many pixels from oneDNN's softmax and not from Eigen's."""
+"""Computes per-pixel cross-entropy with oneDNN's softmax, which is faster than Eigen's."""
 
 import tensorflow as tf
 

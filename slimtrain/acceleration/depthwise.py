@@ -13,9 +13,9 @@ _WIDEST = 3
 
 
 def kernel_gradient(op: tf.Operation) -> Replacements:
-    """A wide kernel's gradient is that of its strips, side by side."""
+    """Computes a wide kernel's gradient in narrow strips, for which oneDNN is fast."""
     (x, _, dy), (dw,) = op.inputs, op.outputs
-    if not (geometry := Geometry.of(op, x.shape, dw.shape)) or geometry.depth > 1:
+    if not (geometry := Geometry.from_op(op, x.shape, dw.shape)) or geometry.depth > 1:
         return []
     (height, width), stride = geometry.size, geometry.strides[1]
     if width <= _WIDEST and not geometry.is_smaller_than_kernel:
@@ -42,7 +42,7 @@ def kernel_gradient(op: tf.Operation) -> Replacements:
 
 
 def input_gradient_in_float32(op: tf.Operation) -> Replacements:
-    """With a stride, the kernel for bfloat16 takes 20 to 100 times as long."""
+    """Computes a strided gradient in float32: the bfloat16 kernel is 20 to 100 times slower."""
     (sizes, kernel, dy), (dx,) = op.inputs, op.outputs
     if max(op.get_attr("strides")) == 1:
         return []

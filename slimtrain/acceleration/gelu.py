@@ -25,7 +25,7 @@ def fused(erfc: tf.Operation) -> Replacements:
 
 
 def _next_to_product(x: tf.Tensor, y: tf.Tensor) -> Replacements:
-    """TensorFlow fuses a product, its bias and GELU, unless a change of shape comes between."""
+    """Moves GELU before the reshape, so that TensorFlow fuses it with the product and bias."""
     # A further use of `x` would have it computed twice.
     if x.op.type != "BiasAdd" or x.op.get_attr("data_format") != b"NHWC" or x.consumers()[2:]:
         return []
@@ -39,7 +39,7 @@ def _next_to_product(x: tf.Tensor, y: tf.Tensor) -> Replacements:
 
 
 def _with_gradient(x: tf.Tensor, y: tf.Tensor, to_half: tf.Operation) -> Replacements:
-    """Two compiled loops take the place of 14 ops, and `x` is kept in place of three tensors."""
+    """Replaces the 14 ops of GELU and its gradient with two XLA kernels, which keep only `x`."""
     half, erfc = y.op.inputs
     uses = [use for use in half.consumers() if use is not y.op]
     if len(uses) != 1 or to_half.type != "Mul" or to_half.inputs[1] is not erfc:

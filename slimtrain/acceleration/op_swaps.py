@@ -102,7 +102,7 @@ def _used(result: Any) -> Any:
 
 
 def _rewrite(graph: tf.Graph, dtype: tf.DType | None, rules: dict[str, Rule]) -> None:
-    """What is replaced stays in the graph unused, and TensorFlow prunes it."""
+    """Applies the rules. Replaced ops stay in the graph, unused, until TensorFlow prunes them."""
     for op in graph.get_operations():
         if op.type not in rules or (dtype and op.get_attr("T") != dtype) or not _is_usual(op):
             continue

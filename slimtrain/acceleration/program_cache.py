@@ -26,7 +26,7 @@ _MOST_FOR_A_DEVICE = 4
 
 @contextlib.contextmanager
 def kept(key: object, gpus: devices.Gpus) -> Iterator[None]:
-    """Wraps a call that compiles. A `key` that two calls share by mistake costs only time."""
+    """Loads and saves the compiled programs around a call. A clash of keys costs only time."""
     path = Path(files.cache_path("programs", (key, _environment(gpus))))
     _take_from_tensorflow()
     stored = _load(path)

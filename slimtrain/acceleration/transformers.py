@@ -7,7 +7,7 @@ from slimtrain.acceleration.windows import as_rows
 
 
 def einsum(op: tf.Operation) -> Replacements:
-    """A batch of matrix products, as in attention. `Einsum` is slow to put their axes in order."""
+    """Rewrites attention's `Einsum` as a batched matrix product: its own transposes are slow."""
     operands, _, result = op.get_attr("equation").decode().partition("->")
     terms = operands.split(",")
     if len(terms) != 2 or "." in operands or any(len({*t}) < len(t) for t in (*terms, result)):
@@ -30,7 +30,7 @@ def einsum(op: tf.Operation) -> Replacements:
 
 
 def shared_kernel(op: tf.Operation) -> Replacements:
-    """Products of a batch with one matrix are one large product."""
+    """Rewrites a batch of products with the same matrix as one large product."""
     x, kernel = op.inputs
     if kernel.shape.rank != 2 or not x.shape.rank or not x.shape[-1] or op.get_attr("adj_x"):
         return []

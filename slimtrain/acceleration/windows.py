@@ -28,7 +28,7 @@ class Geometry:
     dtype: tf.DType
 
     @classmethod
-    def of(cls, op: tf.Operation, x: tf.TensorShape, kernel: tf.TensorShape) -> Self | None:
+    def from_op(cls, op: tf.Operation, x: tf.TensorShape, kernel: tf.TensorShape) -> Self | None:
         """Returns None for a convolution that is grouped, dilated, empty or of unknown size."""
         if not (x[1:].is_fully_defined() and kernel.is_fully_defined()) or 0 in x:
             return None

@@ -62,7 +62,7 @@ def best_tile(geometry: Geometry, direct_speed: float = 1.0) -> int | None:
 def convolve(
     x: tf.Tensor, kernel: tf.Tensor, geometry: Geometry, tile: int, *, backwards: bool = False
 ) -> tf.Tensor:
-    """`backwards` turns the kernel by half a turn, and swaps its inputs and outputs."""
+    """Convolves `x`. `backwards` flips the kernel and swaps its input and output channels."""
     transforms = _transforms(tile)
     matrix = transforms.kernel[:, ::-1] if backwards else transforms.kernel
     # Left free, every layer's kernel would be expanded at the start of the step, and held.
@@ -74,7 +74,7 @@ def convolve(
 
 
 def kernel_gradient(x: tf.Tensor, dy: tf.Tensor, geometry: Geometry, tile: int) -> tf.Tensor:
-    """TensorFlow sees that the forward pass has transformed the same `x`, and does it once."""
+    """Returns the kernel's gradient. TensorFlow reuses the forward pass's transform of `x`."""
     transforms, size = _transforms(tile), (tile, tile)
     tiles = windows(dy, size, size, (0, 0), _counts(geometry, tile), taps_first=True)
     tiles = _transform(transforms.output, tiles, [-1, geometry.depth])
@@ -112,7 +112,7 @@ def _transform(matrix: np.ndarray, x: tf.Tensor, rest: list[int]) -> tf.Tensor:
 
 @functools.cache
 def _transforms(tile: int) -> _Transforms:
-    """Toom-Cook multiplication, transposed."""
+    """Derives the matrices for a tile size, by transposing Toom-Cook multiplication."""
 
     def sampling(terms: int) -> np.ndarray:
         finite = np.vander(np.array(_POINTS[tile], float), terms, increasing=True)

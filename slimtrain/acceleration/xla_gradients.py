@@ -36,7 +36,7 @@ def max_pool(op: tf.Operation) -> Replacements:
 
 
 def resize(op: tf.Operation) -> Replacements:
-    """Resizing is a product with one matrix for each axis, and so is its gradient."""
+    """Computes the gradient of a resize as one matrix product for each axis."""
     gradient, (result,) = op.inputs[0], op.outputs
     sides = [(result.shape[axis], gradient.shape[axis]) for axis in (1, 2)]
     if None in itertools.chain(*sides):

@@ -1,4 +1,4 @@
-"""Running a model over a source, and scoring what it says."""
+"""Runs a model over a dataset, and computes metrics from its predictions."""
 
 from slimtrain.evaluation.class_scores import ClassifierScorer, ClassifierScores
 from slimtrain.evaluation.inference import Inference

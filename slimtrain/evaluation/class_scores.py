@@ -22,13 +22,13 @@ CONFIDENCE_BINS = 10
 
 @dataclasses.dataclass(frozen=True)
 class ClassifierScores:
-    """For each example: its index in the source, the truth, and what the model said.
+    """For each example: its index in the source, its label, and the model's prediction.
 
     Attributes:
-        probabilities: That of each prediction.
-        losses: The cross-entropy of each.
-        logits: All of them, if they were kept.
-        confidences: The probabilities whose calibration is scored, if they are others.
+        probabilities: The probability of each predicted class.
+        losses: The cross-entropy of each example.
+        logits: Every class's logit for each example, if they were kept.
+        confidences: The probabilities for the calibration error, if they are not `probabilities`.
     """
 
     indices: np.ndarray
@@ -42,7 +42,7 @@ class ClassifierScores:
 
     @classmethod
     def of(cls, judged: Arrays) -> Self:
-        """Takes what a `Pass` gathered from `judge`."""
+        """Builds the scores from the results of `judge` that a `Pass` gathered."""
         if not np.isfinite(judged["probability"]).all():
             raise UserError("the model's logits are not finite. Score an earlier checkpoint.")
         keys = "index", "label", "prediction", "probability", "in_top_5", "loss"
@@ -97,8 +97,8 @@ class ClassifierScores:
 
     @property
     def reliability(self) -> np.ndarray:
-        """For each tenth of the answers' probability that has any: its mean, the accuracy there,
-        and the number of examples."""
+        """The reliability diagram: for each non-empty bin of confidence, the mean confidence, the
+        accuracy and the number of examples."""
         said = self.probabilities if self.confidences is None else self.confidences
         bins = np.minimum((said * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
         parts, is_right = (bins == n for n in np.unique(bins)), self.labels == self.predictions
@@ -106,17 +106,17 @@ class ClassifierScores:
 
     @property
     def calibration_error(self) -> float:
-        """How far the answers' probabilities are from their accuracy, on average."""
+        """The expected calibration error: the mean gap between confidence and accuracy."""
         said, right, counts = self.reliability.T
         return float(np.average(np.abs(said - right), weights=counts))
 
     def confusions_of(self, label: int, num_classes: int) -> np.ndarray:
-        """Returns a row of the confusion matrix: how often each class was said for this one."""
+        """Returns a row of the confusion matrix: how often this class was predicted as each."""
         return np.bincount(self.predictions[self.labels == label], minlength=num_classes)
 
 
 def judge(logits: tf.Tensor, labels: tf.Tensor, answers: tf.Tensor = None) -> dict[str, tf.Tensor]:
-    """Returns what `ClassifierScores.of` takes of a batch. `answers` default to the likeliest."""
+    """Returns a batch's rows for `ClassifierScores.of`. `answers` default to the top class."""
     logits = tf.cast(logits, tf.float32)
     answers = tf.argmax(logits, axis=-1) if answers is None else tf.cast(answers, tf.int64)
     return {

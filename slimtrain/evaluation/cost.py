@@ -1,4 +1,4 @@
-"""How much arithmetic a model does, and about how long that takes."""
+"""Estimates a model's multiply-adds, training memory and running time."""
 
 import math
 import re
@@ -17,16 +17,16 @@ _BYTES_FOR_A_VALUE = 12
 
 
 def multiply_adds(model: keras.Model, shape: tuple[int, ...] | None = None) -> int:
-    """Returns those of the convolutions and the products of matrices, for one image.
+    """Returns the multiply-adds of the convolutions and matrix products, for one image.
 
     `shape` is the image's, for a model that takes any.
     """
-    return sum(map(_of_operation, _operations(model, shape)))
+    return sum(map(_multiply_adds_in, _operations(model, shape)))
 
 
 def training_bytes(model: keras.Model) -> int:
     """Returns about how much memory each image of a batch takes in a train step in float32."""
-    products = filter(_of_operation, _operations(model, None))
+    products = filter(_multiply_adds_in, _operations(model, None))
     return _BYTES_FOR_A_VALUE * sum(op.outputs[0].shape.num_elements() for op in products)
 
 
@@ -46,7 +46,7 @@ def _operations(model: keras.Model, shape: tuple[int, ...] | None) -> list[tf.Op
     return function.get_concrete_function(spec).graph.get_operations()
 
 
-def _of_operation(op: tf.Operation) -> int:
+def _multiply_adds_in(op: tf.Operation) -> int:
     shapes = [[side or 1 for side in x.shape] if x.shape.rank else [] for x in op.inputs]
     count = (op.outputs and op.outputs[0].shape.num_elements()) or 0
     if op.type in ("Conv2D", "Conv3D"):

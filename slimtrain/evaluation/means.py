@@ -1,4 +1,4 @@
-"""A figure that is a mean over examples: how sure it is, and whether two of them differ."""
+"""Metrics that are means over examples, with confidence intervals and paired tests."""
 
 import dataclasses
 import math
@@ -47,7 +47,7 @@ class Mean:
         return max(low, 0.0), min(high, 1.0) if self.values.max() <= 1 else high
 
     def chance_of_gap(self, other: "Mean") -> float:
-        """Returns how often luck alone gives so large a gap to another on the same examples.
+        """Returns the p-value of the difference from another mean over the same examples.
 
         It is a paired permutation test, which for right and wrong answers is McNemar's.
         """

@@ -1,4 +1,4 @@
-"""The scores of a class for each pixel."""
+"""Segmentation metrics: the confusion matrix, IoU and pixel accuracy."""
 
 import dataclasses
 
@@ -30,29 +30,29 @@ class SegmentationScores:
         return alone
 
     def add_other_workers(self, config: DeploymentConfig) -> None:
-        """Counts their images too. Every worker must call it."""
+        """Adds the other workers' counts to these. Every worker must call it."""
         everyones = config.exchange_arrays({"confusion": self.confusion})
         self.confusion = np.sum([each["confusion"] for each in everyones], axis=0)
         self.examples = sum(config.exchange(self.examples))
 
     @property
     def pixels(self) -> np.ndarray:
-        """The true pixels of each class."""
+        """The number of labelled pixels of each class."""
         return self.confusion.sum(axis=1)
 
     @property
     def class_iou(self) -> list[float | None]:
-        """None stands for a class that no label has."""
+        """The IoU of each class, or None for a class that is not in the labels."""
         return [float(x) if n else None for x, n in zip(self._iou, self.pixels, strict=True)]
 
     @property
     def mean_iou_of_true_classes(self) -> float | None:
-        """Suits one image, whose `miou` a stray pixel of another class can cut by a third."""
+        """The mean IoU over the labelled classes, which a stray pixel barely affects."""
         return float(self._iou[self.pixels > 0].mean()) if self.pixels.any() else None
 
     @property
     def metrics(self) -> dict[str, float]:
-        """As in DeepLab, a class that is only ever predicted counts as 0 in the mean."""
+        """The metrics by name. As in DeepLab, a class that is only predicted has an IoU of 0."""
         present = self.pixels > 0
         iou, recalls = self._iou[present], self.confusion.diagonal()[present] / self.pixels[present]
         return {

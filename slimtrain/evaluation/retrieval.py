@@ -1,4 +1,4 @@
-"""The scores of features that are to find the same identity again: CMC and mAP."""
+"""Retrieval and re-identification metrics: CMC and mAP."""
 
 import dataclasses
 

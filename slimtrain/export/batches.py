@@ -12,7 +12,7 @@ def on_any_batch(call: Call, source: Port, outputs: Sequence[Port]) -> Call:
     size, *shape = source.shape
 
     def in_chunks(values: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The last chunk is filled up with the first rows."""
+        """Runs chunks of the fixed size, and pads the last with the first rows."""
         count, types = tf.shape(values)[0], {one.name: tf.as_dtype(one.dtype) for one in outputs}
         rows = tf.reshape(tf.range(count + -count % size) % count, [-1, size])
         chunks = tf.map_fn(

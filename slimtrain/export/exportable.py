@@ -1,4 +1,4 @@
-"""What a task hands to the formats, and what a format hands back."""
+"""The types that describe a model to export, its inputs and outputs, and a loaded file."""
 
 import dataclasses
 import json
@@ -115,7 +115,7 @@ class Port:
     zero_point: int = 0
 
     @classmethod
-    def of(cls, name: str, tensor: Any, note: str = "") -> "Port":
+    def from_tensor(cls, name: str, tensor: Any, note: str = "") -> "Port":
         return cls(name, tf.as_dtype(tensor.dtype).name, tuple(tensor.shape), note)
 
     def as_dict(self) -> dict[str, Any]:
@@ -133,7 +133,9 @@ class Port:
 def ports_of(function: Any) -> tuple[Port, list[Port]]:
     """Returns the input and the outputs of what `Signature.trace` gave."""
     (spec,), _ = function.structured_input_signature
-    return Port.of(spec.name, spec), [Port.of(*x) for x in function.structured_outputs.items()]
+    return Port.from_tensor(spec.name, spec), [
+        Port.from_tensor(*x) for x in function.structured_outputs.items()
+    ]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""An export, opened again. It stands where a checkpoint does."""
+"""Opens an exported model, so that it can be used in place of a checkpoint."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""An export is written aside, loaded back and checked, and only then put in its place."""
+"""Writes an export to a temporary path, loads and checks it, and then moves it into place."""
 
 import contextlib
 import dataclasses
@@ -168,7 +168,7 @@ def _staged_name(path: str) -> str:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """Converters and interpreters talk of their own workings, from Python and from C++."""
+    """Silences the logs of converters and interpreters, from Python and from C++."""
     with (
         console.native_stderr_muted(),
         contextlib.redirect_stderr(io.StringIO()),

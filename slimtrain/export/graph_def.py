@@ -76,9 +76,14 @@ def try_out(exportable: Exportable, path: str, *, as_text: bool = False) -> list
     _freeze(graph, exportable.variables)
     function = as_function(graph, signature.input.name, nodes, exportable.variables)
     outputs = function.structured_outputs
-    ports = [Port.of(n, outputs[key], "" if n == key else f"({key})") for key, n in nodes.items()]
+    ports = [
+        Port.from_tensor(n, outputs[key], "" if n == key else f"({key})")
+        for key, n in nodes.items()
+    ]
     arrays = {key: x.numpy() for key, x in function(tf.constant(signature.example)).items()}
-    return [Trial(signature, Port.of(signature.input.name, function.inputs[0]), ports, arrays)]
+    return [
+        Trial(signature, Port.from_tensor(signature.input.name, function.inputs[0]), ports, arrays)
+    ]
 
 
 def as_function(
@@ -103,7 +108,7 @@ def _parsed(path: str, is_text: bool) -> tuple[GraphDef, dict[str, Any]]:
 
 
 def _taken_out(graph: GraphDef, names: Container[str]) -> dict[str, tf.Tensor]:
-    """Makes inputs of these constants: TensorFlow copies a graph twenty times before it runs it."""
+    """Turns these constants into inputs, since TensorFlow copies a graph twenty times."""
     values = {}
     for node in graph.node:
         if node.name in names:
@@ -161,7 +166,7 @@ def _declare_variables(graph: GraphDef, function: Any, named: dict[str, Variable
 
 
 def _use_older_op(node: NodeDef) -> None:
-    """TensorFlow 1 lacks the stateless draw, and a graph has no train step to advance its seed."""
+    """Replaces a stateless random op: TensorFlow 1 lacks it, and nothing advances its seed."""
     if node.op == "StatelessRandomUniformV2":
         del node.input[1:]
         _become(node, "RandomUniform", dtype=node.attr["dtype"].type, T=node.attr["Tshape"].type)

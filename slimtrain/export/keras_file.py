@@ -65,13 +65,13 @@ def try_out(exportable: Exportable, path: str) -> list[Trial]:
 
 
 def _ports(model: keras.Model, signature: Signature) -> tuple[Port, list[Port]]:
-    """The file holds the model alone, without what the signature does before and after it."""
+    """Returns the model's own input and output: the file has no pre- or postprocessing."""
     source = getattr(model, "inputs", [keras.Input(signature.input.shape[1:], name="images")])[0]
     result = model.output if hasattr(model, "output") else model(source)
     is_net = isinstance(result, tuple | list) and isinstance(result[-1], Mapping)
     note = "(a net gives the pair `logits, end_points`)" if is_net else ""
-    main = Port.of("logits" if is_net else "output", keras.tree.flatten(result)[0], note)
-    return Port.of(source.name, source), [main]
+    main = Port.from_tensor("logits" if is_net else "output", keras.tree.flatten(result)[0], note)
+    return Port.from_tensor(source.name, source), [main]
 
 
 def _needs(path: str) -> str:

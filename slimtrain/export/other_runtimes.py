@@ -1,4 +1,4 @@
-"""What the formats share that run outside TensorFlow."""
+"""Helpers for TFLite and ONNX, the formats that run outside TensorFlow."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +15,7 @@ from slimtrain.layers.kernels import Conv
 
 @contextlib.contextmanager
 def dilating_natively(model: keras.Model) -> Iterator[None]:
-    """Dilation by reshuffling the map would keep batch norm from being folded, and be float."""
+    """Uses native dilation: space-to-batch would prevent folding batch norm, and int8."""
     convolutions = layers.find_layers(model, Conv)
     try:
         for layer in convolutions:

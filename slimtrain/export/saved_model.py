@@ -76,7 +76,7 @@ def owner_of(*functions: tf.types.experimental.ConcreteFunction) -> tf.Module:
 
 
 def _load(folder: str) -> Call:
-    """Returns the main signature, if neither it nor loading it can do anything but compute."""
+    """Loads the main signature, and refuses a model that could have side effects."""
     stored = SavedModel.FromString(files.read_bytes(os.path.join(folder, "saved_model.pb")))
     nodes = [meta.object_graph_def.nodes for meta in stored.meta_graphs]
     if len(nodes) != 1 or not nodes[0] or not all(map(_is_inert, nodes[0])):
@@ -93,14 +93,16 @@ def _load(folder: str) -> Call:
 
 
 def _is_inert(node: Any) -> bool:
-    """Loading runs the functions that make a resource, and those that restore an object."""
+    """Whether loading this node runs no code, as creating a resource or restoring would."""
     restores = node.saveable_objects or node.registered_saver
     return not restores and node.WhichOneof("kind") not in ("resource", "asset")
 
 
 def _ports(function: Any) -> tuple[Port, list[Port]]:
     (source,) = function.structured_input_signature[1].items()
-    return Port.of(*source), [Port.of(*x) for x in sorted(function.structured_outputs.items())]
+    return Port.from_tensor(*source), [
+        Port.from_tensor(*x) for x in sorted(function.structured_outputs.items())
+    ]
 
 
 def _signatures(exportable: Exportable) -> dict[str, Signature]:

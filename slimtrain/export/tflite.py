@@ -94,7 +94,7 @@ def _convert(converter: Any) -> bytes:
 
 
 def _check_integer(model: schema.ModelT) -> None:
-    """The converter leaves in float what it has no int8 kernel for, and does not say so."""
+    """Refuses a model in which the converter silently left ops in float."""
     graph = model.subgraphs[0]
     floats = {i for i, t in enumerate(graph.tensors) if t.type == schema.TensorType.FLOAT32}
 
@@ -112,7 +112,7 @@ def _check_integer(model: schema.ModelT) -> None:
 
 
 def _name_tensors(model: schema.ModelT, order: list[str]) -> None:
-    """Gives the signature's names and order to callers who go by tensors."""
+    """Names and orders the tensors as the signature does, for callers who do not use it."""
     graph, signature = model.subgraphs[0], model.signatureDefs[0]
     for entry in (*signature.inputs, *signature.outputs):
         graph.tensors[entry.tensorIndex].name = entry.name

@@ -36,7 +36,7 @@ def flatbuffer(metadata: Mapping[str, Any], source: Port, outputs: Sequence[Port
 
 
 def with_labels(model: bytes, names: Sequence[str] | None) -> bytes:
-    """A model's files are a zip archive at its end."""
+    """Appends the labels file, in the zip archive that may end a TFLite model."""
     if not names:
         return model
     text = "".join(" ".join(name.splitlines()) + "\n" for name in names)

@@ -1,4 +1,4 @@
-"""Telling that a run has blown up before its numbers overflow.
+"""Detects that training has diverged, before its numbers overflow.
 
 Weights of 1e30 are finite, and as lost as those that are not. The loss of a step is that of the
 weights before it, so the last step's weights have to be tried out.
@@ -15,7 +15,7 @@ from slimtrain.variables import backing
 
 # Growth since the start that is a blow-up by itself. Weights or the loss may grow much in a sound
 # run, such as one that learns ever larger rewards, but not both, and not in one step.
-_OF_WEIGHTS, _OF_LOSS, _MUCH = 1e12, 1e6, 100
+_WEIGHT_GROWTH, _LOSS_GROWTH, _MUCH = 1e12, 1e6, 100
 # Weights are worth a forward pass once some variable has grown so many times, beyond a small size.
 _SUSPECT_GROWTH, _SMALL = 4, 0.1
 
@@ -25,10 +25,10 @@ class DivergedError(UserError):
 
 
 class Divergence:
-    """Compares a run with how it stood when this was made.
+    """Compares the weights and the loss with those at the start of the run.
 
     Attributes:
-        first_loss: The total loss of the first step since then.
+        first_loss: The total loss of the first step.
     """
 
     def __init__(self, step: TrainStep, probe: Probe) -> None:
@@ -50,14 +50,14 @@ class Divergence:
             return f"{name} is not finite"
         name = max(sizes, key=sizes.__getitem__)
         larger = sizes[name] / max(1.0, *first.values())
-        if larger > _OF_WEIGHTS:
+        if larger > _WEIGHT_GROWTH:
             return f"{name} has grown to {sizes[name]:.2g}"
         loss = last_loss
         is_suspect = any(sizes[n] > _SUSPECT_GROWTH * max(first[n], _SMALL) for n in sizes)
         if try_out and is_suspect and (groups := self._step.last_groups[-1:]):
             loss = self._step.config.exchange(float(self._probe(groups)[0].loss))[0]
         worse, jump = (loss / max(1.0, abs(before)) for before in (self.first_loss, last_loss))
-        if not math.isfinite(loss) or worse > _OF_LOSS or min(worse, max(larger, jump)) > _MUCH:
+        if not math.isfinite(loss) or worse > _LOSS_GROWTH or min(worse, max(larger, jump)) > _MUCH:
             return f"the loss has gone from {self.first_loss:.3g} to {loss:.3g}"
         return None
 

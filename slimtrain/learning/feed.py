@@ -1,4 +1,4 @@
-"""From the caller's data to the batches of each step."""
+"""Turns the caller's data into the batches of each step."""
 
 import collections
 import inspect

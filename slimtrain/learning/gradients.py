@@ -98,6 +98,6 @@ def split(batch: Batch, parts: int, why: str) -> list[Batch]:
 
 
 def _in_parts(x: tf.Tensor, parts: int) -> tf.Tensor:
-    """A GPU has no `tf.split` for int64."""
+    """Splits by reshaping, since a GPU has no `tf.split` for int64."""
     rest = [tf.shape(x)[i] if x.shape[i] is None else x.shape[i] for i in range(1, x.shape.rank)]
     return tf.reshape(x, [parts, -1, *rest])

@@ -1,4 +1,4 @@
-"""Work that the loop does now and then."""
+"""Callbacks that the training loop runs periodically."""
 
 import dataclasses
 import time
@@ -43,7 +43,7 @@ class Hook:
 
 
 class Period:
-    """Falls due at each multiple of some steps, and some seconds after it last did."""
+    """A timer that fires at each multiple of `steps`, and `seconds` after it last fired."""
 
     def __init__(
         self, first_step: int, steps: int | None = None, seconds: float | None = None
@@ -55,7 +55,7 @@ class Period:
         return self._steps - step % self._steps if self._steps else None
 
     def is_due(self, step: int) -> bool:
-        """Says so once."""
+        """Returns whether a period has ended, and if so starts the next."""
         now = time.monotonic()
         due = bool(self._steps and step // self._steps > self._last_step // self._steps)
         due |= bool(self._seconds and now - self._time >= self._seconds)

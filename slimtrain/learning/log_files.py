@@ -115,7 +115,7 @@ class RemoteLogFiles(LogFiles):
         self._lines.append(line)
 
     def _check_held(self) -> None:
-        """That would cost requests at each line. `send` does it."""
+        """Skips the check of the lock, which costs requests for each line. `send` checks it."""
 
 
 def open_logs(logdir: str | None, first_step: int) -> LogFiles:

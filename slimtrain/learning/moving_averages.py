@@ -51,7 +51,7 @@ class MovingAverages:
 
     @contextlib.contextmanager
     def swapped_in(self) -> Iterator[None]:
-        """Lends the averages to the model. What changes them meanwhile stays in the shadows."""
+        """Swaps the averages into the model for a while. Changes to them stay in the shadows."""
         self._swap()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Forward passes that leave the run as they found it."""
+"""Runs forward passes without changing any variable."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,7 +40,10 @@ class Probe:
     def __call__(self, groups: Sequence[Group]) -> list[Sample]:
         """Returns the first clone's sample of each group."""
         # A forward pass may move other state too, such as the centres of a centre loss.
-        with preserving(self._step.untrained_variables + self._extra_state), self._without_memory():
+        with (
+            preserving(self._step.untrained_variables + self._extra_state),
+            self._with_zero_decay(),
+        ):
             return [self._forward(group)[0] for group in groups]
 
     def _sample(self, batch: Batch) -> Sample:
@@ -48,8 +51,8 @@ class Probe:
         return Sample(loss, [backing(value).read_value() for value in self.statistics.values()])
 
     @contextlib.contextmanager
-    def _without_memory(self) -> Iterator[None]:
-        """While the decay is 0, a forward pass leaves the statistics of its own batch."""
+    def _with_zero_decay(self) -> Iterator[None]:
+        """Sets batch norm's decay to 0, so that a pass leaves the statistics of its own batch."""
         decays = [(norm, norm.decay) for norm in self._step.batch_norms]
         for norm, _ in decays:
             norm.decay = 0.0

@@ -142,7 +142,7 @@ class Recalibration:
 
     def _estimate(self, groups: Sequence[Group]) -> None:
         samples = zip(*(sample.statistics for sample in self._probe(groups)), strict=True)
-        for value, of_batches in zip(self._probe.statistics.values(), samples, strict=True):
+        for value, per_batch in zip(self._probe.statistics.values(), samples, strict=True):
             # So the statistics of a layer that the loss runs in inference mode keep every bit.
-            stacked = tf.stack(of_batches)
+            stacked = tf.stack(per_batch)
             backing(value).assign(stacked[0] + tf.reduce_mean(stacked - stacked[0], axis=0))

@@ -1,4 +1,4 @@
-"""What a run tells of itself: the console, `metrics.jsonl` and TensorBoard."""
+"""Logs a run's progress to the console, `metrics.jsonl` and TensorBoard."""
 
 import collections
 import contextlib

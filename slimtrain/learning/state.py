@@ -20,13 +20,13 @@ class State:
         self.global_step = self.add("global_step", tf.constant(0, tf.int64))
 
     def include(self, model_variables: dict[str, Variable]) -> None:
-        """Enters a model's variables, some of which another step may have entered already."""
+        """Registers a model's variables. Another step may have registered some already."""
         for name, variable in model_variables.items():
             if self.variables.setdefault(name, variable) is not variable:
                 raise UserError(f"the name {name} is taken. Give each net its own `scope`.")
 
     def adopt(self, name: str, variable: Variable) -> str:
-        """Enters a variable. A name that is taken gains `_1`, `_2`, ..., as in TensorFlow 1."""
+        """Registers a variable. A name that is taken gains `_1`, `_2`, ..., as in TensorFlow 1."""
         numbered = (f"{name}_{i}" for i in itertools.count(1))
         name = next(n for n in itertools.chain([name], numbered) if n not in self.variables)
         self.variables[name] = variable

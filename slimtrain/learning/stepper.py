@@ -1,4 +1,4 @@
-"""One turn of the loop: fetching batches, then taking the steps."""
+"""One iteration of the training loop: fetching batches, then taking the steps."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class Turn(NamedTuple):
 
 
 class Stepper:
-    """Fetches apart from stepping, so that a fault of the input leaves a state fit to save.
+    """Fetches batches before it steps, so that an input error leaves a state that can be saved.
 
     Attributes:
         failure: What the input raised, if it did.

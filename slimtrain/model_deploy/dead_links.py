@@ -1,4 +1,4 @@
-"""Ends the connections to a task that has vanished, as its own system would if it were killed.
+"""Closes the TCP connections to a task whose machine has vanished, so that calls to it fail.
 
 When a link is cut or a machine loses power, nothing arrives to say so, and TensorFlow's calls to
 an asynchronous worker or a server wait for ever.

@@ -59,14 +59,14 @@ def name_of(gpus: Gpus) -> str:
 
 
 def are_recent(gpus: Gpus) -> list[bool]:
-    """Returns for each whether it multiplies in TF32 and in bfloat16."""
+    """Returns for each GPU whether it supports TF32 and bfloat16."""
     details = map(tf.config.experimental.get_device_details, gpus)
     return [each.get("compute_capability", ()) >= _AMPERE for each in details]
 
 
 @contextlib.contextmanager
 def tensor_float_32(is_allowed: bool) -> Iterator[None]:
-    """Says for a while whether a GPU or a TPU may round the factors of a float32 product."""
+    """Sets, within the context, whether a GPU or TPU may round the inputs of float32 products."""
     before = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(is_allowed)
     try:
@@ -103,7 +103,7 @@ def local_strategy(num_clones: int, clone_on_cpu: bool, gpus: Gpus) -> tf.distri
 
 
 def tpu_strategy(name: str) -> tf.distribute.Strategy:
-    """The resolver may ask Google Cloud for the TPU's address, so it is made here alone."""
+    """Connects to a TPU. Only this makes a resolver, which may ask Google Cloud for an address."""
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=name)
         tf.config.experimental_connect_to_cluster(resolver)

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver knows and TensorFlow does not tell, or tells only in its muted log."""
+"""Asks NVIDIA's driver for facts that TensorFlow does not expose."""
 
 import contextlib
 import ctypes
@@ -37,20 +37,20 @@ def why_unusable() -> str | None:
 
 
 def identity(gpu: tf.config.PhysicalDevice) -> str:
-    """Returns a word that is the same in two processes if the GPU is, however they number it."""
+    """Returns an ID of the GPU that is the same in every process, however they number it."""
     uuid = ctypes.create_string_buffer(16)
     is_known = _ask("cuDeviceGetUuid", uuid, gpu)
     return uuid.raw.hex() if is_known else f"{socket.gethostname()}:{_number(gpu)}"
 
 
 def memory_bytes(gpu: tf.config.PhysicalDevice) -> int:
-    """Returns 0 if the driver does not tell."""
+    """Returns the GPU's memory, or 0 if the driver does not report it."""
     size = ctypes.c_size_t()
     return size.value if _ask("cuDeviceTotalMem_v2", ctypes.byref(size), gpu) else 0
 
 
 def versions() -> list[int]:
-    """Returns those of the driver and of cuDNN, as far as they can be loaded."""
+    """Returns the versions of the driver and of cuDNN, as far as they can be loaded."""
     driver, found = ctypes.c_int(), []
     with contextlib.suppress(OSError):
         ctypes.CDLL(_DRIVER).cuDriverGetVersion(ctypes.byref(driver))

@@ -23,7 +23,7 @@ _CHIEF_GONE_SECONDS = 10
 
 class _ClusterCoordinator(tf.distribute.coordinator.ClusterCoordinator):
     def __del__(self) -> None:
-        """TensorFlow's waits for a lost worker to return, so the process would never exit."""
+        """Does nothing: TensorFlow's own waits for a lost worker, and would block the exit."""
 
 
 class Coordinator:

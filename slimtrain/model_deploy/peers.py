@@ -1,4 +1,4 @@
-"""Whether the other tasks are there. TensorFlow would wait for ever for one that never comes.
+"""Checks that the other tasks are up. TensorFlow would wait for ever for a missing one.
 
 A task is there if its port accepts a connection. Nothing is sent.
 """

@@ -26,7 +26,7 @@ _SHORT = 48
 
 
 class Workers:
-    """This process's membership among the workers. Making it waits for the others.
+    """Joins this process to the synchronous workers. The constructor waits for the others.
 
     Attributes:
         uses_nccl: Whether gradients go from GPU to GPU, and not through the hosts.

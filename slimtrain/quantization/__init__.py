@@ -1,4 +1,4 @@
-"""Makes any net of our layers compute as int8 would, and finds the ranges of its activations."""
+"""Adds fake int8 quantisation to a net of our layers, and calibrates its activation ranges."""
 
 from slimtrain.quantization.quantized_copy import quantize
 from slimtrain.quantization.ranges import calibrate, restore_ranges

@@ -1,4 +1,4 @@
-"""Copies a net, with rounding wherever its int8 form has a tensor."""
+"""Copies a net, with fake quantisation on each tensor that its int8 form has."""
 
 import zlib
 from typing import Any
@@ -96,7 +96,7 @@ class _Rewriter:
         return self._inputs[id(x)]
 
     def _name(self, operation: Any, arguments: list[Any]) -> str:
-        """An operation with no scope is known by its inputs: Keras numbers it anew each time."""
+        """Names an operation by its scope, or else by its inputs: Keras's own names vary."""
         if isinstance(operation, layers.ScopedLayer) and operation.scope:
             return operation.name
         sources = ",".join(self._names[id(x)] for x in arguments if id(x) in self._names)

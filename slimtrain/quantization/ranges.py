@@ -64,7 +64,7 @@ def calibrate(model: keras.Model, batches: Iterable[Tensor]) -> None:
 
 
 def _equate_near_ranges(model: keras.Model) -> None:
-    """Where values are only moved from one range to a nearly equal one, gives both the later.
+    """Merges two nearly equal ranges with no arithmetic between them, keeping the later.
 
     TFLite's converter drops the step between two such ranges, and then fails on their difference.
     """
