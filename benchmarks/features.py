@@ -32,13 +32,13 @@ PROGRAMS = {
         "download_and_convert_data --dataset_dir={photos} --output_dir=records"
     ),
     "Train 20 steps": TRAIN + " {net} --dataset_dir={photos} --train_dir=run",
-    "Train the small net from class folders": (
+    "Train the small net on each job's class folders": (
         TRAIN + " {small_net} --dataset_dir={photos} --train_dir=other"
     ),
     "The same from a table": TRAIN + " {small_net} --dataset_dir=table --train_dir=a",
     "The same from records": TRAIN + " {small_net} --dataset_dir=records --train_dir=b",
     "The same from Parquet": TRAIN + " {small_net} --dataset_dir=parquet --train_dir=c",
-    "The same with the preset, for one epoch": (
+    "Fine-tune the small net with the preset, for one epoch": (
         "train_image_classifier --seed=0 --preset=finetune --num_epochs=1 "
         "--checkpoint_path={checkpoint} --dataset_dir={photos} --train_dir=tuned"
     ),

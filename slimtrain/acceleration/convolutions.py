@@ -23,6 +23,7 @@ def forward(op: tf.Operation) -> Replacements:
     if not (geometry := Geometry.from_op(op, x.shape, kernel.shape)):
         return []
     # oneDNN adds a bias and activates as it convolves, which saves more than a product would.
+    # Fusing the bias into a product gains nothing in float32, and costs ResNet 10% in bfloat16.
     has_bias = [consumer.type for consumer in y.consumers()] == ["BiasAdd"]
     if geometry.is_pointwise and (not has_bias or geometry.sides == (1, 1)):
         return [(y, _as_maps(tf.matmul(as_rows(x), as_rows(kernel)), y))]

@@ -66,6 +66,7 @@ class Inference:
 
     def _traced_for(self, group: list[Any]) -> Any:
         """Traces for any batch size at once, so that a short last batch costs no second trace."""
+        # The weights stay variables. Freezing them gains at most 7%, and adds seconds to the start.
         specs = self._specs(group)
         if (key := repr(specs)) not in self._traced:
             self._traced[key] = self._plainly.function(self._on_clones, [specs])
