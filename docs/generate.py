@@ -14,17 +14,19 @@ from slimtrain.__main__ import PROGRAMS
 from slimtrain.flags.command_line import CommandLine, described, summary
 from slimtrain.flags.declaring import Declaration, Options, as_written
 from slimtrain.flags.launch import Launch
+from slimtrain.flags.script import Script
 
 NOTICE = "<!-- Written by docs/generate.py. Change the code, and run `make docs`. -->"
 
 
 def programs() -> dict[str, type[CommandLine]]:
     """Returns the options of each program and recipe, by the module that `python -m` takes."""
-    mains = {f"slimtrain.{name}": f"slimtrain.{name}" for name in PROGRAMS if name != "launch"}
+    wrappers = {"slimtrain.launch": Launch, "slimtrain.run": Script}
+    mains = {main: main for name in PROGRAMS if (main := f"slimtrain.{name}") not in wrappers}
     packages = pkgutil.iter_modules(recipes.__path__, "slimtrain.recipes.")
     mains |= {package.name: f"{package.name}.__main__" for package in packages if package.ispkg}
     found = {name: importlib.import_module(main).main.program for name, main in mains.items()}
-    return found | {"slimtrain.launch": Launch}
+    return found | wrappers
 
 
 def flags_page() -> str:

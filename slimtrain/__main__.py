@@ -23,21 +23,26 @@ PROGRAMS = {
     "download_and_convert_data": "Write a dataset as slim's or DeepLab's records.",
     "doctor": "Test this machine's devices, its input and a folder, before a job.",
     "launch": "Run a trainer as a cluster on this machine.",
+    "run": "Run a TensorFlow 1 script unchanged.",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in PROGRAMS:
+        importlib.import_module(f"slimtrain.{name}").main(arguments)
+        return
     with reporting_errors():
-        if name in PROGRAMS:
-            importlib.import_module(f"slimtrain.{name}").main(arguments)
-        elif name == "--version":
+        if name == "--version":
             print(f"slimtrain {__version__}")
         elif name in ("--help", "-h", "help"):
             print("usage: slimtrain PROGRAM [--flag=value ...]\n")
             print(textwrap.indent(console.table(PROGRAMS.items()), "  "))
             print("\n`slimtrain PROGRAM --help` lists a program's flags.")
             print("Published methods run as `python -m slimtrain.recipes.NAME`.")
+        elif name.endswith(".py"):
+            own = " For slimtrain's own program, leave out the .py." * (name[:-3] in PROGRAMS)
+            raise errors.UserError(f"a TensorFlow 1 script runs as `slimtrain run {name}`.{own}")
         else:
             raise errors.unknown("program", name, PROGRAMS)
 

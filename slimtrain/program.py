@@ -43,7 +43,7 @@ class EntryPoint(Generic[P]):
                 self.program, sys.argv[1:] if argv is None else argv, self.command
             )
             with console.verbosity(options.verbosity), reporting_errors():
-                _load_tensorflow()
+                load_tensorflow()
                 options = with_config(options)
                 user_modules.load(options.import_module or ())
                 if status := self.task(options):
@@ -105,7 +105,8 @@ def reporting_errors() -> Iterator[None]:
         raise SystemExit(128 + signal.SIGINT) from None
 
 
-def _load_tensorflow() -> None:
+def load_tensorflow() -> None:
+    """Imports TensorFlow quickly and quietly."""
     if "tensorflow" not in sys.modules:
         with _quiet(), _uncollected(), _hidden("sklearn", "pandas", "matplotlib"):
             importlib.import_module("tensorflow")

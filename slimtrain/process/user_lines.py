@@ -49,7 +49,9 @@ def current() -> Line:
 
 def is_users(path: str) -> bool:
     """Whether a file or a folder is outside Python, its installed packages and slimtrain."""
-    return not path.startswith("<") and not f"{os.path.abspath(path)}{os.sep}".startswith(_others())
+    whole = f"{os.path.abspath(path)}{os.sep}"
+    is_installed = whole.startswith(_others()) or f"{os.sep}site-packages{os.sep}" in whole
+    return not path.startswith("<") and not is_installed
 
 
 @functools.cache

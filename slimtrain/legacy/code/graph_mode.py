@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import sys
 import threading
 import warnings
@@ -17,6 +18,37 @@ PAGE = "See docs/legacy.md#what-cannot-run."
 
 # TensorFlow keeps the switches below for the whole process.
 _switches = threading.RLock()
+# Set once the process belongs to a script, which may then do all that TensorFlow 1 did.
+runs_a_script = threading.Event()
+# The first that matches an error's type and text gives its cure.
+_CURES = {
+    r"^(Syntax|Tab|Indentation)Error": "If the file is for Python 2, convert it with 2to3.",
+    r"name '(apply|buffer|execfile|file|reload|StandardError)' is not defined"
+    r"|no attribute '(has_key|iter(items|keys|values)|maxint|setdefaultencoding)'"
+    r"|'(dict_\w+|filter|map|range|zip)' object (is not subs|does not supp|has no att)"
+    r"|object of type '(filter|map|zip)' has no len": (
+        "That worked in Python 2. Convert the file with 2to3."
+    ),
+    r"'float' object cannot be interpreted as an integer|slice indices must be integers": (
+        "If the file is for Python 2, write `//` for each `/` between integers."
+    ),
+    r"tf_keras|with Keras 3": (
+        "This needs the layers of TensorFlow 1. Import its file with `legacy.load`, or keep it "
+        "outside site-packages under `slimtrain run`."
+    ),
+    r"module 'tensorflow\S*' has no attribute": (
+        "Write it as TensorFlow 1.15 had it, with the names of `tf.compat.v1`."
+    ),
+    r"module '(numpy|scipy|PIL)\S*' has no attribute": (
+        "That library has since removed it. Use what took its place."
+    ),
+    r"Could not satisfy explicit device|Cannot assign a device": (
+        "Name a device that this machine has, or give the session `allow_soft_placement=True`."
+    ),
+    r"only supports? (the )?NHWC": "On a CPU, have the script use the data format NHWC.",
+}
+# Warnings that say only that the API is old, or that slim closes its summary writer twice.
+_NOISE = re.compile(r"deprecated|will be removed in|use a closed FileWriter")
 
 
 class CodeError(UserError):
@@ -56,6 +88,32 @@ def tensorflow_1(graph: tf.Graph) -> Iterator[None]:
             yield
 
 
+@contextlib.contextmanager
+def whole_process(is_verbose: bool) -> Iterator[None]:
+    """Makes TensorFlow behave as release 1 did, in every thread and for good."""
+    runs_a_script.set()
+    if not is_verbose:
+        log = logging.getLogger("tensorflow")
+        log.addFilter(lambda r: r.levelno != logging.WARNING or not _NOISE.search(r.getMessage()))
+        warnings.filterwarnings("ignore", f"(?s).*({_NOISE.pattern})", module="tensorflow|slimtrain")
+    tf.compat.v1.disable_v2_behavior()
+    with internals.old_classes():
+        yield
+
+
+def cure_for(error: BaseException) -> str:
+    """Returns what mends an error that the passing of time has caused, or "" for any other."""
+    text = f"{type(error).__name__}: {error}"
+    return next((cure for signs, cure in _CURES.items() if re.search(signs, text)), "")
+
+
+def explained(error: BaseException) -> CodeError:
+    """Returns an error of old code as the user's line, what went wrong, and any cure."""
+    text = str(getattr(error, "message", error)).strip().partition("\n")[0][:400].rstrip(".")
+    reason = f"{type(error).__name__}: {text}. {cure_for(error)}".strip()
+    return refusal(reason, user_lines.from_error(error))
+
+
 def _from_level(level: int) -> Callable[[logging.LogRecord], bool]:
     return lambda record: record.levelno >= level
 
@@ -67,9 +125,4 @@ def _explaining() -> Iterator[None]:
     except UserError:
         raise
     except (Exception, SystemExit) as error:
-        text = str(getattr(error, "message", error)).strip().partition("\n")[0][:400].rstrip(".")
-        if isinstance(error, SyntaxError):
-            text += ". If the file is for Python 2, convert it with 2to3"
-        elif "tf_keras" in text or "with Keras 3" in text:
-            text = "this needs the layers of TensorFlow 1. Import its file with `legacy.load`"
-        raise refusal(f"{type(error).__name__}: {text}.", user_lines.from_error(error)) from error
+        raise explained(error) from error

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import absl
+import tensorflow as tf
 
 from slimtrain.console import log
 from slimtrain.errors import UserError
@@ -31,11 +32,15 @@ from slimtrain.storage import files
 
 _PYTHON_2 = {
     "basestring": str,
+    "cmp": lambda a, b: (a > b) - (a < b),
     "long": int,
+    "raw_input": input,
     "reduce": functools.reduce,
+    "unichr": chr,
     "unicode": str,
     "xrange": range,
 }
+_RENAMED_SINCE_PYTHON_2 = {"ConfigParser": "configparser", "Queue": "queue", "cPickle": "pickle"}
 # How far above a file its project's root is looked for.
 _LEVELS = 3
 _numbers = itertools.count(1)
@@ -76,7 +81,8 @@ class Project:
     Attributes:
         name: The package under which `sys.modules` holds them.
         graph: Holds the ops that their top level makes.
-        flags: Their `tf.app.flags`.
+        flags: Their `tf.app.flags`, unless they are a script's, which has absl's.
+        builtins: What their code has as `__builtins__`.
     """
 
     def __init__(
@@ -89,14 +95,17 @@ class Project:
         self.name = f"slimtrain_legacy_{next(_numbers)}"
         self.graph, self.flags = graph_mode.new_graph(), overlays.Flags(flags or {})
         self._folder = folders[0]
-        self._builtins = vars(builtins) | _PYTHON_2 | {"__import__": self._import}
-        flag_module = self.flags.as_module()
+        self._path = list(map(str, dict.fromkeys([*folders, *further])))
+        self.builtins = vars(builtins) | _PYTHON_2 | {"__import__": self._import}
+        is_script = graph_mode.runs_a_script.is_set()
+        flag_module = tf.compat.v1.flags if is_script else self.flags.as_module()
         self._overlays: dict[str, Any] = overlays.python_and_numpy_overlays() | {
-            "absl": Overlay("absl", absl, flags=flag_module),
             "importlib": Overlay("importlib", importlib, import_module=self.import_module),
-            "sys": Overlay("sys", sys, path=list(map(str, dict.fromkeys([*folders, *further])))),
             "tensorflow": old_tensorflow.tensorflow(flag_module, import_slim),
         }
+        if not is_script:
+            self._overlays["absl"] = Overlay("absl", absl, flags=flag_module)
+            self._overlays["sys"] = Overlay("sys", sys, path=self._path)
         sys.modules[self.name] = types.ModuleType(self.name)
         sys.modules[self.name].__path__ = []
         _projects[self.name] = self
@@ -149,7 +158,7 @@ class Project:
         if folders is not None:
             module.__path__ = list(folders)
         if spec.origin:
-            vars(module).update(__builtins__=self._builtins, __file__=spec.origin)
+            vars(module).update(__builtins__=self.builtins, __file__=spec.origin)
             try:
                 code = importlib.machinery.SourceFileLoader(name, spec.origin).get_code(name)
                 exec(code or "", vars(module))
@@ -193,7 +202,7 @@ class Project:
             return False
 
     def _module(self, name: str, importer: str | None) -> Any:
-        top, *rest = parts = name.split(".")
+        top, *rest = name.split(".")
         if top in _projects:
             return _projects[top].own(rest, importer and os.path.dirname(importer))
         if top == "tf_slim":
@@ -202,6 +211,11 @@ class Project:
             return self._module(f"tensorflow.{name}", importer)
         if top in self._overlays:
             return functools.reduce(self._submodule, rest, self._overlays[top])
+        return self._ordinary(_RENAMED_SINCE_PYTHON_2.get(name, name), importer)
+
+    def _ordinary(self, name: str, importer: str | None) -> types.ModuleType:
+        """Returns one of the project's own modules, or else an installed one."""
+        top, *_ = parts = name.split(".")
         if f"{self.name}.{top}" in sys.modules:
             return self.own(parts)
         for folder in self._folders(top, importer):
@@ -213,7 +227,7 @@ class Project:
         """Yields where to look for a module. Only the path itself can hide an installed one."""
         if top == "slimtrain" or (top in sys.stdlib_module_names and top in sys.modules):
             return
-        for entry in self._overlays["sys"].path:
+        for entry in self._overlays["sys"].path if "sys" in self._overlays else self._path:
             # A script's `sys.path.append("..")` counts on being run from its own folder.
             yield from map(os.path.abspath, (self._folder / entry, entry))
         installed = [entry for entry in sys.path if not user_lines.is_users(entry)]

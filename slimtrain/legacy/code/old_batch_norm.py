@@ -1,6 +1,6 @@
 """`tf.layers.BatchNormalization`, on which `slim.batch_norm` rests. TensorFlow has dropped it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -86,9 +86,21 @@ class BatchNormalization(_Layer):
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: tf.Tensor, training: Any = False) -> tf.Tensor:
         by_the_batch = self._fused if self.fused else self._unfused
-        return _either(
-            training, lambda: by_the_batch(inputs, True), lambda: by_the_batch(inputs, False)
-        )
+        known = tf.get_static_value(training) if tf.is_tensor(training) else bool(training)
+        self._moves: list[tf.Tensor] = []
+        if known is None:
+            # A session can fetch an update, or wait for it, only outside the branch.
+            y, *updates = v1.cond(
+                training,
+                lambda: [by_the_batch(inputs, True), *self._moves],
+                lambda: [by_the_batch(inputs, False), *(tf.zeros([], x.dtype.base_dtype) for x in self._moves)],
+                strict=True,
+            )
+        else:
+            y, updates = by_the_batch(inputs, bool(known)), self._moves
+        for update in updates:
+            v1.add_to_collection(v1.GraphKeys.UPDATE_OPS, update)
+        return y
 
     def _fused(self, x: tf.Tensor, training: bool) -> tf.Tensor:
         shape = self.moving_mean.shape
@@ -137,7 +149,7 @@ class BatchNormalization(_Layer):
         self._move(self.renorm_stddev, deviation, self.renorm_momentum)
         if (moved := self._move(self.moving_stddev, deviation, self.momentum)) is not None:
             new = v1.assign(self.moving_variance, tf.nn.relu(tf.square(moved) - self.epsilon))
-            v1.add_to_collection(v1.GraphKeys.UPDATE_OPS, new)
+            self._moves.append(new)
         gamma, beta = (
             1.0 if self.gamma is None else self.gamma,
             0.0 if self.beta is None else self.beta,
@@ -147,8 +159,8 @@ class BatchNormalization(_Layer):
     def _move(self, variable: Any, value: tf.Tensor, momentum: Any) -> tf.Tensor | None:
         if not self.trainable:
             return None
-        update = v1.assign_sub(variable, (variable - value) * (1.0 - momentum))
-        v1.add_to_collection(v1.GraphKeys.UPDATE_OPS, update)
+        update = v1.assign_sub(variable, (variable - value) * (1.0 - momentum), name="AssignMovingAvg")
+        self._moves.append(update)
         return update
 
 
@@ -158,10 +170,3 @@ def batch_normalization(inputs: tf.Tensor, *args: Any, **kwargs: Any) -> tf.Tens
     training, reuse = kwargs.pop("training", False), kwargs.pop("reuse", None)
     layer = BatchNormalization(*args[:13], _reuse=reuse, _scope=kwargs.get("name"), **kwargs)
     return layer(inputs, training=training)
-
-
-def _either(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    known = tf.get_static_value(condition) if tf.is_tensor(condition) else bool(condition)
-    if known is None:
-        return v1.cond(condition, if_true, if_false)
-    return if_true() if known else if_false()

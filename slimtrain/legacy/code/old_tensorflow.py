@@ -9,12 +9,12 @@ from typing import Any
 import tensorflow as tf
 
 from slimtrain import internals
-from slimtrain.legacy.code import contrib, custom_gradients
+from slimtrain.legacy.code import contrib, custom_gradients, graph_mode
 from slimtrain.legacy.code.overlays import Absent, Overlay
 
 _SESSION = (
     "starts a session, and here the code only builds the net. Move what runs it under "
-    '`if __name__ == "__main__":`, and call the model instead.'
+    '`if __name__ == "__main__":`, or run the whole file with `slimtrain run`.'
 )
 _QUEUE = "reads through a queue runner. Take the images from the function's first argument."
 # These go by the last part of a name, in whichever of TensorFlow's modules.
@@ -41,17 +41,23 @@ class _Module(Overlay):
         path = f"{self.__name__}.{name}"
         if add := self._additions.get(path.removeprefix("tensorflow.")):
             value = add()
+        elif graph_mode.runs_a_script.is_set():
+            value = self._wrapped(name, path)
         elif reasons := [reason for names, reason in _REFUSED.items() if names.fullmatch(name)]:
             value = Absent(f"`{name.lstrip('_')}` {reasons[0]}")
         elif _IGNORED.fullmatch(name):
             value = _do_nothing
         elif name == "RegisterGradient":
             value = custom_gradients.register
-        elif isinstance(value := self._real(name, path), types.ModuleType):
-            is_own = value.__name__.startswith("tensorflow")
-            value = _Module(path, value, self._additions) if is_own else value
+        else:
+            value = self._wrapped(name, path)
         setattr(self, name, value)
         return value
+
+    def _wrapped(self, name: str, path: str) -> Any:
+        value = self._real(name, path)
+        is_own = isinstance(value, types.ModuleType) and value.__name__.startswith("tensorflow")
+        return _Module(path, value, self._additions) if is_own else value
 
     def _real(self, name: str, path: str) -> Any:
         """Looks a name up, in the public modules too if a private module no longer has it."""
@@ -66,7 +72,7 @@ class _Module(Overlay):
             return getattr(Overlay(self.__name__, *homes), name)
 
 
-def tensorflow(flags: Overlay, slim: Callable[[str], Any]) -> Overlay:
+def tensorflow(flags: types.ModuleType, slim: Callable[[str], Any]) -> Overlay:
     """Returns the module that old code gets from `import tensorflow`.
 
     Args:
@@ -88,7 +94,7 @@ def tensorflow(flags: Overlay, slim: Callable[[str], Any]) -> Overlay:
         "compat.v2": lambda: tf,
         "contrib": lambda: contrib.module(root, slim),
         "estimator": lambda: Overlay(
-            "estimator", Absent("`tf.estimator` is gone."), ModeKeys=modes
+            "estimator", Absent("`tf.estimator` is gone. Call its model function from a `Session`, or give its net to --net_fn."), ModeKeys=modes
         ),
         "keras": _keras,
         "layers": lambda: Overlay(
