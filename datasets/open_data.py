@@ -277,7 +277,8 @@ def count_classes(dataset_dir: str, name: str | None, split: str | None) -> int:
     directory = files.normalize(dataset_dir)
     if name and name not in slim_records.DATASETS:
         if not directory and name not in registry.names() and ":" not in name:
-            raise errors.unknown("dataset", name, registry.names())
+            cure = "For data of your own, add --dataset_dir. For a fork's, add --slim_dir."
+            raise errors.unknown("dataset", name, registry.names(), cure)
         return open_split(directory, split, dataset_name=name).num_classes or 0
     if directory and not name:
         try:

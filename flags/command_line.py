@@ -22,6 +22,29 @@ _OF_FORKS = {
     "num_classes": "The classes are counted, in the data or in the checkpoint. Leave it out.",
     "num_samples": "The images are counted. To train by another count, give --num_examples.",
 }
+# What other programs call a flag, and the flags of ours that it may be. The first at hand is.
+_SYNONYMS = {
+    other: ours
+    for others, ours in {
+        ("arch", "architecture", "backbone", "net", "network"): ("model_name", "model_variant"),
+        ("checkpoint_dir", "ckpt", "weights"): ("checkpoint_path", "checkpoint_dir"),
+        ("train_dir", "train_logdir"): (
+            "train_dir",
+            "train_logdir",
+            "checkpoint_path",
+            "checkpoint_dir",
+        ),
+        ("data", "data_dir", "data_path", "image_dir"): ("dataset_dir",),
+        ("img_size", "input_size"): ("train_image_size", "eval_image_size", "image_size"),
+        ("log_dir", "logdir", "output_dir"): (
+            "train_dir",
+            "train_logdir",
+            "eval_dir",
+            "eval_logdir",
+        ),
+    }.items()
+    for other in others
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,8 +124,9 @@ def parse(program: type[C], argv: Sequence[str], name: str = "slimtrain") -> C:
         if cure := _OF_FORKS.get(error.flagname):
             raise UserError(f"there is no flag --{error.flagname}. {cure}") from error
         likely = " or ".join(f"--{other}" for other in _meant(error.flagname, list(values)))
+        hint = f" Is it {likely}?" if likely else ""
         raise UserError(
-            f"there is no flag --{error.flagname}. Is it {likely}? --help lists them all."
+            f"there is no flag --{error.flagname}.{hint} --help lists them all."
         ) from error
     except UnicodeError as error:
         raise UserError("--flagfile names a file that is not text. Save it as UTF-8.") from error
@@ -140,17 +164,12 @@ def _add_those_of_a_fork(values: flags.FlagValues, argv: Sequence[str]) -> list[
 
 
 def _meant(typed: str, names: Sequence[str]) -> list[str]:
-    """Returns the flag that is misspelt, or else those that are shortened, as by lr or steps."""
-    words = set(re.split("[-_]", typed))
-    longer = [
-        name
-        for name in names
-        if words <= set(parts := name.split("_")) or typed == "".join(part[0] for part in parts)
-    ]
+    """Returns the flags that an unknown one may stand for, or none."""
+    known = [name for name in _SYNONYMS.get(typed.replace("-", "_"), ()) if name in names]
     return (
-        difflib.get_close_matches(typed, names, 1, cutoff=0.85)
-        or errors.nearest(typed, longer, 4)
-        or errors.nearest(typed, names, 1)
+        known[:1]
+        or difflib.get_close_matches(typed, names, 1, cutoff=0.9)
+        or errors.meant(typed, names, cutoff=0.8)
     )
 
 

@@ -127,7 +127,8 @@ def published_in(root: Folder, name: str | None) -> Published | None:
     files = [os.path.basename(path) for path in root.other_files]
     found = _named_as_slims(files) or _loosely_named(files)
     if name and name not in found and name not in DATASETS:
-        raise errors.unknown("dataset", name, {*DATASETS, *found, "tfds:NAME"})
+        cure = "For data of your own, leave out --dataset_name. For a fork's, add --slim_dir."
+        raise errors.unknown("dataset", name, {*DATASETS, *found, "tfds:NAME"}, cure)
     if not found:
         if name:
             log.info("%s holds no %s records, so its layout is detected.", root.path, name)

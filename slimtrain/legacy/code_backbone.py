@@ -99,6 +99,7 @@ class CodeBackbone(nets.Backbone):
         graph = GraphLayer(whole.giving(chosen), s.path)
         x, *others = graph(images)
         graph.head_weights = head
+        graph.node_names = self._node_names(whole.inference) if is_whole else {}
         s.end_points.update(zip(names, others[: len(names)], strict=True))
         if AUXILIARY in names:
             s.end_point(_as_rows(s.end_points[AUXILIARY]), AUXILIARY)
@@ -131,6 +132,17 @@ class CodeBackbone(nets.Backbone):
         first = next((stored[2] for own, stored in alike.values() if len(own) == 4), 0)
         return heads[-1] if heads else 0, 1 if first == 1 else self.channels
 
+    def _node_names(self, mode: Mode) -> dict[str, str]:
+        """Returns the code's own names for the ops of its logits and of their softmax."""
+        logits, end_points = self._parts(mode)
+        scores = last_layer.before_reshapes(logits)
+        names = {"logits": logits.op.name}
+        for x in end_points.values():
+            op = last_layer.before_reshapes(x).op
+            if op.type == "Softmax" and last_layer.before_reshapes(op.inputs[0]) is scores:
+                names["probabilities"] = x.op.name
+        return names
+
     def _marked(self, shape: tuple[int, ...], options: Mapping[str, Any]) -> Trace:
         own = {name: value for name, value in options.items() if name != "use_aux_head"}
         return Trace.record(self.configured(_MARKER, 0.0, own), tf.TensorSpec([2, *shape]), True)
@@ -143,7 +155,8 @@ class CodeBackbone(nets.Backbone):
         if not sides or (num_classes and num_classes not in (sides[-1], _width(sides))):
             raise UserError(
                 f"{self.name} must return the logits of its {num_classes} classes, or those and a "
-                f"dict of end points. It returns first: {logits}"
+                f"dict of end points. It returns first: {str(logits)[:200]}\n"
+                "For a net that is no classifier, run its own script, with `slimtrain run`."
             )
         found = rest[0].items() if rest and isinstance(rest[0], Mapping) else ()
         return logits, {str(name): x for name, x in found if tf.is_tensor(x)}

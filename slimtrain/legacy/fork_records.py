@@ -21,6 +21,7 @@ from slimtrain.legacy.forks import Fork
 from slimtrain.storage import files
 
 _RECORD = tf.TensorSpec([], tf.string)
+_ITEMS = ("image", "label")
 
 
 class DecodedRecords(Records):
@@ -53,18 +54,27 @@ def open_split(fork: Fork, name: str, request: datasets.Request) -> datasets.Sou
     split = request.choose_split(present, f"the fork's {name}") if present else wanted
     dataset, paths = present.get(split) or _described(fork, name, split, directory)
 
+    items = dataset.decoder.list_items() if hasattr(dataset.decoder, "list_items") else _ITEMS
+    if lacking := [item for item in _ITEMS if item not in items]:
+        raise graph_mode.refusal(
+            f"the fork's {name} gives {', '.join(sorted(items))}, and no `{lacking[0]}`. "
+            "--slim_dir is for classifiers. Run the fork's own script, with `slimtrain run`.",
+            fork.line_of_dataset(name),
+        )
+
     def decoder_of(item: str) -> Trace:
         def decoded(record: tf.Tensor, _: bool) -> tf.Tensor:
             return fork.dataset(name, split, directory).decoder.decode(record, [item])[0]
 
         return Trace.record(decoded, _RECORD, False)
 
-    images, labels = decoder_of("image"), decoder_of("label")
+    images, labels = map(decoder_of, _ITEMS)
     (image,), (label,) = (trace.mode.computation.outputs for trace in (images, labels))
     if image.dtype != tf.uint8 or not label.dtype.is_integer or label.shape.num_elements() != 1:
         raise UserError(
             f"the fork's {name} gives images of {image.dtype.name}, and labels of "
-            f"{label.dtype.name} {label.shape}. A classifier takes uint8 and one integer."
+            f"{label.dtype.name} {label.shape}. A classifier takes uint8 and one integer. "
+            "For other data, run the fork's own script, with `slimtrain run`."
         )
     reader = DecodedRecords(paths, tfrecords.index_shards(paths, _image_key(paths), None), images)
     key = (

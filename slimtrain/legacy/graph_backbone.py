@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from slimtrain import layers, nets
 from slimtrain.errors import UserError
-from slimtrain.legacy.graphs import last_layer
+from slimtrain.legacy.graphs import input_size, last_layer
 from slimtrain.legacy.graphs.blueprint import Blueprint, Mode
 from slimtrain.legacy.graphs.model import GraphLayer
 from slimtrain.legacy.graphs.ports import LAYERS
@@ -28,7 +28,7 @@ class GraphBackbone(nets.Backbone):
         saved: The graph.
         input: The tensor that takes the images.
         output: The one that gives the classes, or else the features.
-        declared: The height and the width that the graph is for, where it says.
+        declared: The height and the width that the graph is for, where it shows them.
     """
 
     saved: SavedGraph
@@ -49,13 +49,17 @@ class GraphBackbone(nets.Backbone):
                 "images, with their channels last, in --input_node. Or use legacy.from_graph."
             )
         _, height, width, channels = shape.with_rank(4).as_list()
+        output = output or _find_output(saved, source)
+        channels = channels or input_size.channels(saved, source)
+        if not (height or width):
+            height = width = input_size.by_pooling(saved, source, output, channels)
         return cls(
             saved=saved,
             input=source,
-            output=output or _find_output(saved, source),
+            output=output,
             declared=(height, width),
             image_size=height or 0,
-            channels=channels or 3,
+            channels=channels,
         )
 
     @property
@@ -132,7 +136,9 @@ class GraphBackbone(nets.Backbone):
 
     @functools.cached_property
     def _as_saved(self) -> Blueprint:
-        return self.saved.blueprint(self.input, [self.output])
+        shape = [*self.declared, self.channels]
+        is_declared = self.saved.spec_of(self.input).shape.with_rank(4)[1:].as_list() == shape
+        return self.saved.blueprint(self.input, [self.output], None, None if is_declared else shape)
 
     def _blueprint(self, output: str, shape: Sequence[int]) -> Blueprint:
         if output == self.output and self._as_saved.inference.computation.input.shape[1:] == shape:
@@ -141,8 +147,13 @@ class GraphBackbone(nets.Backbone):
             try:
                 net = self.saved.blueprint(self.input, [output], input_shape=shape)
             except UserError as error:
-                if not self.image_size or tuple(shape) == (*self.declared, self.channels):
+                if tuple(shape) == (*self.declared, self.channels):
                     raise
+                if not self.image_size:
+                    raise UserError(
+                        f"{self.saved.path} does not tell its image size, and fails at {shape[0]} "
+                        f"pixels. Give the size that it was made for. TensorFlow says: {error}"
+                    ) from error
                 sides = " x ".join(map(str, (*self.declared, self.channels)))
                 raise UserError(
                     f"{self.saved.path} is for images of {sides}. Leave out the flag for others."

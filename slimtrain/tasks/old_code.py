@@ -62,7 +62,7 @@ def fork_of(options: Options) -> Fork | None:
     declarations = options.declarations().values()
     values = {d.spelling: as_written(getattr(options, d.field)) for d in declarations}
     fork.project.flags.override({name: x for name, x in values.items() if x is not None})
-    fork.check_flags([name for name in own if name not in _COMMON], values)
+    fork.check_flags([name for name in fork.given if name not in _COMMON], values)
     return fork
 
 
@@ -81,9 +81,17 @@ def fork_defaults(draft: Draft[Any], _: object = None) -> Values:
     if not (fork := fork_of(draft.options)):
         return {}
     own = {d.spelling: d for d in draft.program.declarations().values() if d.field not in draft}
+    read = fork.scripts.get(script)
+    # argparse may spell one of slim's flags in another way, as in --batch-size.
+    given = {name: x for name, x in fork.given.items() if name in own}
+    if unknown := read and sorted(read.unknown & own.keys() - given.keys()):
+        log.warning(
+            "the fork's %s computes the defaults of %s. Give their values, or slim's apply.",
+            *(script, ", ".join(f"--{name}" for name in unknown)),
+        )
     changed = {
         name: value
-        for name, value in fork.defaults.get(script, {}).items()
+        for name, value in ((read.defaults if read else {}) | given).items()
         if name in own
         and value not in (None, "")
         and as_typed(value) != as_typed(own[name].default)

@@ -1,11 +1,14 @@
-"""The parts of `tf.contrib` that nets and their preprocessing use. Most live on in `tf_slim`."""
+"""The parts of `tf.contrib` that nets and their scripts use. Most live on in `tf_slim`."""
 
+import contextlib
+import importlib
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import tensorflow as tf
 
+from slimtrain.legacy.code import graph_mode
 from slimtrain.legacy.code.overlays import Absent, Overlay
 
 # A package of contrib kept its code in `<name>/python/<kind>/<file>`, and gave it all at its top.
@@ -15,6 +18,11 @@ _INNER = {
     "metrics": ("ops",),
     "rnn": ("ops", "core_rnn_cell", "rnn_cell"),
 }
+# slim's and DeepLab's scripts all import this, and seldom use it.
+_QUANTIZE = Absent(
+    "`tf.contrib.quantize` is gone. Run without it, or give the same flags to slimtrain's own "
+    "programs, which quantise."
+)
 
 
 class _Package(Overlay):
@@ -37,7 +45,9 @@ class _Package(Overlay):
             if name.startswith("__"):
                 raise
         path = f"tf.{self.__name__.partition('.')[2]}.{name}"
-        return Absent(f"`{path}` is not among the parts of `contrib` that live on.")
+        return Absent(
+            f"`{path}` is not among the parts of `contrib` that live on. Write it in `tf` ops."
+        )
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *self._makers})
@@ -82,6 +92,7 @@ def module(root: Any, slim: Callable[[str], Any]) -> Overlay:
     image = Overlay("", rotate=_rotate, transform=_transform, translate=_translate)
     return _Package(
         "",
+        data=lambda: _Package("data", root.data.experimental, root.data),
         distributions=lambda: _Package("distributions", root.distributions),
         framework=framework,
         image=lambda: _Package("image", image),
@@ -89,9 +100,53 @@ def module(root: Any, slim: Callable[[str], Any]) -> Overlay:
         layers=lambda: _Package("layers", slim("layers"), slim("layers.layers")),
         losses=lambda: _Package("losses", slim("losses")),
         metrics=lambda: _Package("metrics", slim("metrics")),
+        quantize=lambda: _Package("quantize", _QUANTIZE),
         rnn=rnn,
         slim=slim_package,
-        training=lambda: _Package("training", slim("training.training"), HParams=lambda: HParams),
+        tensorboard=lambda: _Package("tensorboard", plugins=_plugins),
+        tfprof=lambda: _Package(
+            "tfprof", ProfileContext=lambda: _profile_context, model_analyzer=_model_analyzer
+        ),
+        training=lambda: _Package(
+            "training",
+            slim("training.training"),
+            slim("training.evaluation"),
+            HParams=lambda: HParams,
+        ),
+    )
+
+
+def _plugins() -> Overlay:
+    return Overlay("plugins", projector=importlib.import_module("tensorboard.plugins.projector"))
+
+
+def _profile_context(*_: Any, enabled: bool = True, **__: Any) -> contextlib.nullcontext[None]:
+    if enabled:
+        raise graph_mode.refusal("`tfprof.ProfileContext` is gone. Run without the profile.")
+    return contextlib.nullcontext()
+
+
+def _model_analyzer() -> Overlay:
+    """Returns `tfprof.model_analyzer`, by which DeepLab counts its parameters and operations."""
+    profiler = tf.compat.v1.profiler
+
+    def print_model_analysis(
+        graph: tf.Graph,
+        *args: Any,
+        tfprof_cmd: str = "scope",
+        tfprof_options: Any = None,
+        **more: Any,
+    ) -> Any:
+        return profiler.profile(
+            graph, *args, cmd=tfprof_cmd, options=tfprof_options or parameters, **more
+        )
+
+    parameters = profiler.ProfileOptionBuilder.trainable_variables_parameter()
+    return Overlay(
+        "model_analyzer",
+        print_model_analysis=print_model_analysis,
+        TRAINABLE_VARS_PARAMS_STAT_OPTIONS=parameters,
+        FLOAT_OPS_OPTIONS=profiler.ProfileOptionBuilder.float_operation(),
     )
 
 

@@ -95,7 +95,9 @@ def whole_process(is_verbose: bool) -> Iterator[None]:
     if not is_verbose:
         log = logging.getLogger("tensorflow")
         log.addFilter(lambda r: r.levelno != logging.WARNING or not _NOISE.search(r.getMessage()))
-        warnings.filterwarnings("ignore", f"(?s).*({_NOISE.pattern})", module="tensorflow|slimtrain")
+        warnings.filterwarnings(
+            "ignore", f"(?s).*({_NOISE.pattern})", module="tensorflow|slimtrain"
+        )
     tf.compat.v1.disable_v2_behavior()
     with internals.old_classes():
         yield

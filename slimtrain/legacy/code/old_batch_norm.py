@@ -93,7 +93,10 @@ class BatchNormalization(_Layer):
             y, *updates = v1.cond(
                 training,
                 lambda: [by_the_batch(inputs, True), *self._moves],
-                lambda: [by_the_batch(inputs, False), *(tf.zeros([], x.dtype.base_dtype) for x in self._moves)],
+                lambda: [
+                    by_the_batch(inputs, False),
+                    *(tf.zeros([], x.dtype.base_dtype) for x in self._moves),
+                ],
                 strict=True,
             )
         else:
@@ -159,7 +162,9 @@ class BatchNormalization(_Layer):
     def _move(self, variable: Any, value: tf.Tensor, momentum: Any) -> tf.Tensor | None:
         if not self.trainable:
             return None
-        update = v1.assign_sub(variable, (variable - value) * (1.0 - momentum), name="AssignMovingAvg")
+        update = v1.assign_sub(
+            variable, (variable - value) * (1.0 - momentum), name="AssignMovingAvg"
+        )
         self._moves.append(update)
         return update
 

@@ -94,7 +94,11 @@ def tensorflow(flags: types.ModuleType, slim: Callable[[str], Any]) -> Overlay:
         "compat.v2": lambda: tf,
         "contrib": lambda: contrib.module(root, slim),
         "estimator": lambda: Overlay(
-            "estimator", Absent("`tf.estimator` is gone. Call its model function from a `Session`, or give its net to --net_fn."), ModeKeys=modes
+            "estimator",
+            Absent(
+                "`tf.estimator` is gone. Call its model function from a `Session`, or give its net to --net_fn."
+            ),
+            ModeKeys=modes,
         ),
         "keras": _keras,
         "layers": lambda: Overlay(

@@ -47,7 +47,9 @@ class _Script(Project):
 
     def _imported(self) -> list[types.ModuleType]:
         modules = list(sys.modules.values())
-        return [m for m in modules if getattr(m, "__dict__", {}).get("__builtins__") is self.builtins]
+        return [
+            m for m in modules if getattr(m, "__dict__", {}).get("__builtins__") is self.builtins
+        ]
 
 
 class _Loader(importlib.machinery.SourceFileLoader):

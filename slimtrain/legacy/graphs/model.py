@@ -1,6 +1,7 @@
 """The Keras layer and the Keras model that run an old net's graphs."""
 
 import functools
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -43,10 +44,12 @@ class GraphLayer(layers.SteppedLayer):
     Attributes:
         head_weights: If its last output is what a plain last layer reads, the names of that
             layer's kernel and bias.
+        node_names: What the net's code named the ops of its `logits` and its `probabilities`.
     """
 
     is_opaque = True
     head_weights: Sequence[str] = ()
+    node_names: Mapping[str, str] = types.MappingProxyType({})
 
     def __init__(self, blueprint: Blueprint, scope: str = "", **kwargs: Any) -> None:
         super().__init__(scope, **{"name": "graph", **kwargs, "autocast": False})

@@ -97,7 +97,8 @@ def sites_in(computation: Computation) -> list[Site]:
                 Statistic(tensor, reductions, sorted(ops, key=_stores_final_statistic))
             )
     pairs = [(_mean_for(variance, statistics), variance) for variance in statistics]
-    return [Site(mean, variance, _decay(variance, computation)) for mean, variance in pairs if mean]
+    with tf.init_scope():  # They may be first asked for while a function is traced.
+        return [Site(mean, own, _decay(own, computation)) for mean, own in pairs if mean]
 
 
 def stored(site: Site, mean: Value, variance: Value) -> dict[tf.Operation, Substitute]:

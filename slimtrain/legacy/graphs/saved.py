@@ -124,8 +124,15 @@ class SavedGraph:
     def is_frozen(self) -> bool:
         return not any(node.op in state.VARIABLES for node in self.meta.graph_def.node)
 
-    def spec_of(self, tensor: str) -> tf.TensorSpec:
-        return self._editor(Roots([self._known(tensor)])).spec_of(tensor)
+    def spec_of(
+        self, tensor: str, input: Mapping[str, tf.TensorShape] | None = None
+    ) -> tf.TensorSpec:
+        """Returns a tensor's type and shape, as saved or for another shape of one input."""
+        editor = self._editor(Roots([self._known(tensor)]))
+        for name, shape in (input or {}).items():
+            editor.forget_shapes()
+            editor.set_input(name, tf.TensorSpec(shape, editor.spec_of(name).dtype))
+        return editor.spec_of(tensor)
 
     def resolve_input(self, given: str | None = None) -> str:
         if given:

@@ -140,7 +140,8 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         assert isinstance(options, ClassifierExport)
         usual, root = super().exportable(options), self._root
         scope = self.backbone.scope if root is None else root
-        changes: dict[str, Any] = {"node_names": node_names.find(self.backbone.name, scope)}
+        nodes = node_names.find(self.backbone.name, scope, self.model)
+        changes: dict[str, Any] = {"node_names": nodes}
         how = {} if self._is_balanced is None else {"is_balanced": self._is_balanced}
         # MediaPipe takes no answer, and so no threshold.
         kept = {k: x for k, x in self._answering.items() if k == "temperature"}

@@ -1,5 +1,10 @@
 """The names that slim's graphs had for a classifier's outputs."""
 
+import keras
+
+from slimtrain import layers
+from slimtrain.legacy.graphs.model import GraphLayer
+
 # By how the names of the nets begin: the nodes of the logits and of the probabilities. `{}` is the
 # net's scope. Slim's AlexNet, OverFeat and VGG had no softmax, so theirs is named as in a new net.
 _NODES = {
@@ -22,7 +27,10 @@ _NODES = {
 _NODES_OF_A_NEW_NET = ("{}/Logits", "{}/Predictions")
 
 
-def find(model_name: str, scope: str) -> dict[str, str]:
+def find(model_name: str, scope: str, model: keras.Model | None = None) -> dict[str, str]:
+    """Returns the names for a net. If its `model` is of old code, those that the code gave win."""
     rows = (nodes for starts, nodes in _NODES.items() if model_name.startswith(starts))
     logits, probabilities = (n.format(scope).lstrip("/") for n in next(rows, _NODES_OF_A_NEW_NET))
-    return {"logits": logits, "probabilities": probabilities}
+    graphs = layers.find_layers(model, GraphLayer) if model else []
+    own = {output: name for graph in graphs for output, name in graph.node_names.items()}
+    return {"logits": logits, "probabilities": probabilities} | own

@@ -1,18 +1,28 @@
 """Which net a checkpoint is of, for a user who named one or none."""
 
+import contextlib
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import tensorflow as tf
+
 from slimtrain import errors, nets
 from slimtrain.checkpoints import Checkpoint, MissingVariablesError, input_file
+from slimtrain.checkpoints.checkpoint import InMemory
 from slimtrain.errors import UserError
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.flags.declaring import as_typed
+from slimtrain.legacy.graph_backbone import GraphBackbone
+from slimtrain.legacy.graphs import input_size
+from slimtrain.legacy.graphs.saved import SavedGraph, graph_of
 from slimtrain.nets import Identity
+from slimtrain.storage import files
 from slimtrain.tasks.weights import Misfit
 
+ASSUMED = "assumed, as the net's default"
 # As in mobilenet_v1_0.25_128.ckpt: the depth multiplier, and then the image size.
 _SIZE_IN_NAME = re.compile(r"_\d\.\d+_(\d{2,3})(?!\d)")
 
@@ -106,6 +116,8 @@ def published_as(checkpoint: Checkpoint, identity: Identity) -> nets.Published |
 
 def image_size(checkpoint: Checkpoint, identity: Identity) -> tuple[int, str]:
     """Returns the likeliest size of the training images, and the grounds for it."""
+    if sides := sides_in_graph(checkpoint):
+        return sides[0], "as its graph says"
     if identity.image_size:
         return identity.image_size, "as the shapes call for"
     if size := input_file.image_size(checkpoint.path):
@@ -114,7 +126,27 @@ def image_size(checkpoint: Checkpoint, identity: Identity) -> tuple[int, str]:
         return int(match[1]), "as the file's name says"
     if published := published_as(checkpoint, identity):
         return published.image_size, "as for the published checkpoint of this name"
-    return nets.spec(identity.name).image_size, "assumed, as the net's default"
+    return nets.spec(identity.name).image_size, ASSUMED
+
+
+def sides_in_graph(checkpoint: Checkpoint) -> tuple[int, int] | None:
+    """Returns the input's height and width in the graph that was saved with a checkpoint."""
+    if isinstance(checkpoint, InMemory):
+        return None
+    # slim's trainer writes this, also where the `.meta` files are turned off or thrown away.
+    path = graph_of(checkpoint) or os.path.join(os.path.dirname(checkpoint.path), "graph.pbtxt")
+    return _sides_in(path, repr(files.version(path))) if tf.io.gfile.exists(path) else None
+
+
+@functools.lru_cache(2)
+def _sides_in(path: str, _: str) -> tuple[int, int] | None:
+    with contextlib.suppress(UserError):
+        saved = SavedGraph.open(path)
+        if sides := input_size.at_first_layer(saved):
+            return sides
+        if size := GraphBackbone.of(saved).image_size:
+            return size, size
+    return None
 
 
 def preprocessing_name(checkpoint: Checkpoint, identity: Identity) -> str:

@@ -142,7 +142,8 @@ def _input_flags(
     family, size = net.pixel_scale, net.image_size
     if found:
         family = family or recognition.preprocessing_name(checkpoint, found[0])
-        size = size or recognition.image_size(checkpoint, found[0])[0]
+        told, grounds = recognition.image_size(checkpoint, found[0])
+        size = size or (0 if grounds == recognition.ASSUMED else told)
     if not family and not draft.get("preprocessing_name"):
         log.warning(
             "the graph does not show how its pixels are scaled: taking -1 to 1. For 0 to 1, add "

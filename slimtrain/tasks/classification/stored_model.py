@@ -163,6 +163,14 @@ def _identity_flags(
     return values | dict(known)
 
 
+def _sides(draft: Draft[Any], checkpoint: checkpoints.Checkpoint) -> dict[str, Any]:
+    """Returns the size that the checkpoint's graph tells, unless one is stated."""
+    if draft.get("image_size") or not (sides := recognition.sides_in_graph(checkpoint)):
+        return {}
+    height, width = sides
+    return {"image_size": height} | ({} if width == height else {"image_width": width})
+
+
 def _counts(logits: int, channels: int) -> dict[str, Any]:
     return {"num_logits": logits, "channels": channels}
 
@@ -185,8 +193,9 @@ def _detect(draft: Draft[Any], checkpoint: checkpoints.Checkpoint) -> dict[str, 
     if not isinstance(net := net_source.backbone(draft.options), CodeBackbone):
         return _search(draft, checkpoint, {})
     # Without a size, the flags are refused before the classes matter.
-    size = draft.get("image_size") or net.image_size
-    return _counts(
+    told = _sides(draft, checkpoint)
+    size = draft.get("image_size") or told.get("image_size") or net.image_size
+    return told | _counts(
         *(net.classes_and_channels(checkpoint.shapes, size, **stated) if size else (1, 3))
     )
 
@@ -208,14 +217,15 @@ def _search(
                 *(identity.name, errors.listing(identity.unused, limit=3)),
             )
         values = _identity_flags(draft, checkpoint, identity, known)
-        return values | _counts(identity.num_classes, identity.channels)
+        return _sides(draft, checkpoint) | values | _counts(identity.num_classes, identity.channels)
     if not name:
         raise UserError(
             f"{checkpoint.path} is of none of the registered nets; inspect_checkpoint shows what "
             "it holds. If it is of one, give --model_name and --model_options. For a net of your "
             "own, add --import_module, or for slim code --net_fn or --slim_dir."
         )
-    return known | _counts(_presumed_classes(draft, checkpoint), nets.spec(name).channels)
+    counts = _counts(_presumed_classes(draft, checkpoint), nets.spec(name).channels)
+    return _sides(draft, checkpoint) | known | counts
 
 
 def _presumed_classes(draft: Draft[Any], checkpoint: checkpoints.Checkpoint) -> int:

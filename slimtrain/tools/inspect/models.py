@@ -52,7 +52,7 @@ def models_in(
             + listing(others, limit=3)
         )
     warnings += _lag(checkpoint, [identity.batch_norm_decay for identity in found])
-    return [_classifier(checkpoint, identity, run, graph) for identity in found], warnings
+    return [_classifier(checkpoint, identity, run) for identity in found], warnings
 
 
 def _identities(checkpoint: Checkpoint, run: RunFile | None) -> list[nets.Identity]:
@@ -84,17 +84,9 @@ def _lag(checkpoint: Checkpoint, decays: list[float]) -> list[str]:
     ]
 
 
-def _classifier(
-    checkpoint: Checkpoint,
-    identity: nets.Identity,
-    run: RunFile | None,
-    graph: dict[str, Any] | None,
-) -> Model:
+def _classifier(checkpoint: Checkpoint, identity: nets.Identity, run: RunFile | None) -> Model:
     flags = run.flags if run else {}
     size, grounds = recognition.image_size(checkpoint, identity)
-    shapes = [port["shape"] or [] for port in graph["inputs"]] if graph else []
-    if len(shapes) == 1 and len(shapes[0]) == 4 and shapes[0][1]:
-        size, grounds = shapes[0][1], "as the graph's input says"
     if flags.get("train_image_size"):
         size, grounds = flags["train_image_size"], f"as {run_file.NAME} says"
     family = flags.get("preprocessing_name") or recognition.preprocessing_name(checkpoint, identity)
