@@ -40,7 +40,7 @@ def meant(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> list[str
     """Returns the few candidates that a wrong name may stand for, best first, or none.
 
     One may be the same for another stage, as `eval_image_size` is for `train_image_size`. Or it is
-    spelt alike, at least to `cutoff` out of 1, or the name is short for it, as `lr` and `steps` are.
+    spelt alike, at least to `cutoff` out of 1, or the name is short for it, as `lr` is.
     """
     words, typed = {other: _words(other) for other in candidates}, _words(name)
     core = [word for word in typed if word not in _STAGES]

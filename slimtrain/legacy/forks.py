@@ -178,7 +178,7 @@ class Fork:
             if not is_read and flags[name].value != flags[name].default:
                 raise UserError(
                     f"--{name} reaches none of the fork's factories: only its own scripts read it, "
-                    "and those do not run here. Leave it out, or run the script with `slimtrain run`."
+                    "and those do not run here. Leave it out, or use `slimtrain run`."
                 )
 
     def _has(self, function: str) -> bool:

@@ -355,3 +355,22 @@ def test_real_graphs_keep_their_own_head_and_size(real):
     assert "mobilenet_v1_025, 1,001 classes, 128 pixels" in str(
         tasks.load(checkpoint_path=graphs / "frozen_graph.pb")
     )
+
+
+def test_a_trainers_graph_with_batch_norm_and_dropout_predicts_by_its_statistics(picture, tmp_path):
+    v1, kernel = tf.compat.v1, np.float32(np.eye(3).reshape(1, 1, 3, 3))
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.FIFOQueue(2, [tf.float32], [[4, 8, 8, 3]]).dequeue()
+        x = tf.nn.conv2d(x, v1.Variable(kernel, name="weights"), 1, "SAME")
+        x, *moments = v1.nn.fused_batch_norm(x, tf.ones(3), tf.zeros(3), epsilon=1.0)
+        for value, start in zip(moments, ([1.0, 0, 0], [3.0] * 3), strict=True):
+            moving = v1.Variable(start, trainable=False, use_resource=False)
+            v1.add_to_collection("update_ops", v1.assign_sub(moving, (moving - value) * 0.01))
+        x = v1.nn.dropout(tf.reduce_mean(x, [1, 2]), rate=0.5)
+        tf.nn.softmax(x @ v1.Variable(kernel[0, 0], name="logits"))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(tmp_path / "model.ckpt"))
+    flags = {"checkpoint_path": tmp_path, "preprocessing_name": "unit"}
+    (answer,) = tasks.predict(images=picture, **flags)
+    means = np.mean(Image.open(picture), (0, 1)) / 255
+    assert_close(answer.outputs["logits"], (means - [1, 0, 0]) / 2)

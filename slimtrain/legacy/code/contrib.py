@@ -99,7 +99,7 @@ def module(root: Any, slim: Callable[[str], Any]) -> Overlay:
         keras=lambda: root.keras,
         layers=lambda: _Package("layers", slim("layers"), slim("layers.layers")),
         losses=lambda: _Package("losses", slim("losses")),
-        metrics=lambda: _Package("metrics", slim("metrics")),
+        metrics=lambda: _Package("metrics", slim("metrics"), set_ops=lambda: root.sets),
         quantize=lambda: _Package("quantize", _QUANTIZE),
         rnn=rnn,
         slim=slim_package,

@@ -48,7 +48,7 @@ _CURES = {
     r"only supports? (the )?NHWC": "On a CPU, have the script use the data format NHWC.",
 }
 # Warnings that say only that the API is old, or that slim closes its summary writer twice.
-_NOISE = re.compile(r"deprecated|will be removed in|use a closed FileWriter")
+_NOISE = re.compile(r"deprecated|will be removed in|fix your imports|use a closed FileWriter")
 
 
 class CodeError(UserError):

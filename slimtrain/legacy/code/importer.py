@@ -95,7 +95,7 @@ class Project:
         self.name = f"slimtrain_legacy_{next(_numbers)}"
         self.graph, self.flags = graph_mode.new_graph(), overlays.Flags(flags or {})
         self._folder = folders[0]
-        self._path = list(map(str, dict.fromkeys([*folders, *further])))
+        self._sys = Overlay("sys", sys, path=list(map(str, dict.fromkeys([*folders, *further]))))
         self.builtins = vars(builtins) | _PYTHON_2 | {"__import__": self._import}
         is_script = graph_mode.runs_a_script.is_set()
         flag_module = tf.compat.v1.flags if is_script else self.flags.as_module()
@@ -105,7 +105,7 @@ class Project:
         }
         if not is_script:
             self._overlays["absl"] = Overlay("absl", absl, flags=flag_module)
-            self._overlays["sys"] = Overlay("sys", sys, path=self._path)
+            self._overlays["sys"] = self._sys
         sys.modules[self.name] = types.ModuleType(self.name)
         sys.modules[self.name].__path__ = []
         _projects[self.name] = self
@@ -227,7 +227,7 @@ class Project:
         """Yields where to look for a module. Only the path itself can hide an installed one."""
         if top == "slimtrain" or (top in sys.stdlib_module_names and top in sys.modules):
             return
-        for entry in self._overlays["sys"].path if "sys" in self._overlays else self._path:
+        for entry in self._sys.path:
             # A script's `sys.path.append("..")` counts on being run from its own folder.
             yield from map(os.path.abspath, (self._folder / entry, entry))
         installed = [entry for entry in sys.path if not user_lines.is_users(entry)]

@@ -1,11 +1,12 @@
 """Wrappers that give old code the modules of its time, without changing the real ones."""
 
 import collections.abc
+import functools
 import inspect
 import math
 import time
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -142,13 +143,28 @@ def python_and_numpy_overlays() -> dict[str, Overlay]:
         "unicode_": np.str_,
     } | {kind.__name__: kind for kind in (bool, complex, float, int, object, str)}
     overlays = (
-        Overlay("numpy", np, **numpy),
+        Overlay("numpy", np, **numpy, array=_ragged(np.array), asarray=_ragged(np.asarray)),
         Overlay("collections", collections, collections.abc),
         Overlay("inspect", inspect, getargspec=inspect.getfullargspec),
         Overlay("time", time, clock=time.perf_counter),
     )
     # As sources, the old names are not among those that `import *` brings.
     return {o.__name__: Overlay(o.__name__, o, __all__=_starred(o.__name__)) for o in overlays}
+
+
+def _ragged(convert: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """Before NumPy 1.24, rows of several lengths made an array of objects."""
+
+    @functools.wraps(convert)
+    def converted(*args: Any, **kwargs: Any) -> np.ndarray:
+        try:
+            return convert(*args, **kwargs)
+        except ValueError as error:
+            if "inhomogeneous" not in str(error) or args[1:] or kwargs.get("dtype"):
+                raise
+        return convert(*args, **kwargs | {"dtype": object})
+
+    return converted
 
 
 def _starred(name: str) -> list[str]:

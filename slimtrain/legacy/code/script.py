@@ -5,7 +5,6 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-import traceback
 import types
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,10 +84,21 @@ def _report(error: Exception, is_verbose: bool) -> None:
     if isinstance(error, UserError):
         log.error("%s", error, exc_info=is_verbose)
         return
-    frames = error.__traceback__ and error.__traceback__.tb_next
-    if is_verbose:
-        traceback.print_exception(error)
-    else:
-        sys.excepthook(type(error), error.with_traceback(frames), frames)
+    if not is_verbose:
+        error.with_traceback(_without_imports(error.__traceback__))
+    sys.excepthook(type(error), error, error.__traceback__)
     if graph_mode.cure_for(error):
         log.error("%s", graph_mode.explained(error))
+
+
+def _without_imports(first: types.TracebackType | None) -> types.TracebackType | None:
+    """Returns a traceback without the frames of this module and of the importer."""
+    entries, kept = [], None
+    while first:
+        entries.append(first)
+        first = first.tb_next
+    for entry in reversed(entries):
+        module = entry.tb_frame.f_globals.get("__name__", "")
+        if module not in (__name__, Project.__module__) and not module.startswith("importlib"):
+            kept = types.TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return kept
