@@ -1,1 +1,1 @@
-"""Models from the Hugging Face Hub, as KerasHub converts them."""
+"""Models from the Hugging Face Hub: their families in our layers, and reading their files."""

@@ -9,8 +9,7 @@ from slimtrain.errors import UserError
 from slimtrain.nets.hub import families
 from slimtrain.nets.hub.repository import CONFIG, PROCESSOR, Repository
 
-# `registered_name` would have KerasHub make whatever class the file names.
-_LEFT_OUT = ("id2label", "label2id", "label_names", "label_descriptions", "registered_name")
+_LEFT_OUT = ("id2label", "label2id", "label_names", "label_descriptions")
 _PILLOW_METHODS = {0: "nearest", 1: "lanczos3", 2: "bilinear", 3: "bicubic"}
 
 
@@ -41,11 +40,11 @@ class Description:
     @classmethod
     def read(cls, repository: Repository) -> Self:
         config = repository.read(CONFIG)
-        is_timm = not families.find_family(config, repository.name).tokens
+        families.find(config, repository.name)
         try:
             own = (
                 _timm_preprocessing(config)
-                if is_timm
+                if "model_type" not in config
                 else _transformers_preprocessing(repository.read(PROCESSOR))
             )
         except (KeyError, TypeError) as error:
@@ -68,9 +67,9 @@ def _timm_preprocessing(config: Mapping[str, Any]) -> tuple[Any, ...]:
     stated = config["pretrained_cfg"]
     size = stated["input_size"][-1]
     share = size / math.floor(size / stated.get("crop_pct", 0.875))
-    if (mode := stated.get("crop_mode", "center")) != "center":
+    if (mode := stated.get("crop_mode", "center")) not in ("center", "squash"):
         raise KeyError(f"crop_mode is {mode}")
-    return size, share, True, stated["interpolation"], stated["mean"], stated["std"]
+    return size, share, mode == "center", stated["interpolation"], stated["mean"], stated["std"]
 
 
 def _transformers_preprocessing(stated: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -81,6 +80,13 @@ def _transformers_preprocessing(stated: Mapping[str, Any]) -> tuple[Any, ...]:
     is_cropped = stated.get("do_center_crop", "crop_size" in stated)
     size = side(stated["crop_size"]) if is_cropped else resized
     keeps_shape = isinstance(stated["size"], dict) and "shortest_edge" in stated["size"]
+    # ConvNeXt's processor, which ResNet shares, squashes large images and crops small ones.
+    if (
+        "convnext"
+        in str(stated.get("image_processor_type") or stated.get("feature_extractor_type")).lower()
+    ):
+        keeps_shape = size < 384
+        resized = int(size / (stated.get("crop_pct") or 0.875)) if keeps_shape else size
     mean, std = [0.0] * 3, [1.0] * 3
     if stated.get("do_normalize", True):
         mean, std = stated["image_mean"], stated["image_std"]

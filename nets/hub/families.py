@@ -1,71 +1,96 @@
-"""The families of hub model that KerasHub converts correctly, and where their heads are."""
+"""From a model's `config.json` to its net, and to the names that its weights have in PyTorch."""
 
-import dataclasses
-import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from slimtrain.checkpoints.renaming import Table
 from slimtrain.errors import UserError
+from slimtrain.layers import Scope, Tensor
+from slimtrain.nets.hub import convnext, darknet, efficientnet, resnet, vit
+from slimtrain.nets.hub.parts import Config
 
-Config = Mapping[str, Any]
-
-_USUAL = {"hidden_act": "gelu", "global_pool": "avg", "in_chans": 3}
-
-
-@dataclasses.dataclass(frozen=True)
-class Family:
-    """What is needed to build a family of models, beyond KerasHub's converter.
-
-    Attributes:
-        pattern: Matches timm's `architecture`, or the `model_type` of transformers.
-        arguments: From the model's config and the side of its images to those of the backbone.
-        tokens: For a transformer, how many tokens come before those of the patches.
-        neck: The key of a 1x1 convolution with hard swish, between the pooling and the head.
-    """
-
-    pattern: str
-    arguments: Callable[[Config, tuple[int, int]], dict[str, Any]] = lambda config, sides: {}
-    tokens: Callable[[Config], int] | None = None
-    neck: str | None = None
-
-
-def _vit(config: Config, sides: tuple[int, int]) -> dict[str, Any]:
-    return {"image_shape": (*sides, 3), "layer_norm_epsilon": config.get("layer_norm_eps", 1e-12)}
-
-
-def _dinov2(config: Config, sides: tuple[int, int]) -> dict[str, Any]:
-    return {"image_shape": (*sides, 3), "position_embedding_shape": sides, "use_mask_token": False}
-
-
-# KerasHub also takes DenseNet and EfficientNet-EdgeTPU, and gives other logits than timm for them.
-FAMILIES = {
-    "timm's ResNet": Family(r"resnet(v2_)?\d+"),
-    "timm's EfficientNet": Family(r"efficientnet_(b|lite)\d"),
-    "timm's MobileNet V3": Family(r"mobilenetv3_(small|large)_\d+", neck="conv_head"),
-    "timm's CSPNet and Darknet": Family(r"cspresnet50|(csp)?darknet53"),
-    "ViT": Family("vit", _vit, lambda config: 1),
-    "DeiT": Family("deit", _vit, lambda config: 2),
-    "DINOv2": Family(
-        "dinov2(_with_registers)?", _dinov2, lambda config: 1 + config.get("num_register_tokens", 0)
+_LISTED = (
+    "timm's ResNet, ConvNeXt, EfficientNet, MobileNet V2 to V4, Darknet, ViT and DeiT; and ResNet, "
+    "ConvNeXt, ViT, DeiT and DINOv2 of transformers"
+)
+# By `model_type`: what makes the net, its names, and the settings that it takes for granted.
+_OF_TRANSFORMERS: dict[str, tuple[Callable[[Config], Any], Table, Config]] = {
+    "resnet": (
+        resnet.of_transformers,
+        resnet.TRANSFORMERS_NAMES,
+        {
+            "hidden_act": "relu",
+            "downsample_in_first_stage": False,
+            "downsample_in_bottleneck": False,
+        },
+    ),
+    **dict.fromkeys(("vit", "deit"), (vit.of_transformers, vit.TRANSFORMERS_NAMES, {})),
+    **dict.fromkeys(
+        ("dinov2", "dinov2_with_registers"), (vit.of_transformers, vit.DINOV2_NAMES, {})
+    ),
+    **dict.fromkeys(
+        ("convnext", "convnextv2"),
+        (convnext.of_transformers, convnext.TRANSFORMERS_NAMES, {"patch_size": 4}),
     ),
 }
+_USUAL = {"hidden_act": "gelu", "global_pool": "avg", "in_chans": 3, "num_channels": 3}
+# Arguments of timm's that leave the body's arithmetic in inference as it is.
+_HARMLESS = ("num_classes", "drop_rate", "drop_path_rate", "dynamic_img_size")
 
 
-def find_family(config: Config, name: str) -> Family:
-    """Returns the family of a model, or refuses one that would not be converted as it is."""
+class Architecture(NamedTuple):
+    """A net.
+
+    Attributes:
+        body: From a scope and images to the vector that a head takes. It records the end points.
+        names: From the names of its variables, below the root, to those in `model.safetensors`.
+    """
+
+    body: Callable[[Scope, Tensor], Tensor]
+    names: Table
+
+
+def find(config: Config, name: str) -> Architecture:
+    """Returns the architecture of a model, or refuses one that we would not build as it is."""
     kind = str(config.get("model_type") or config.get("architecture"))
-    fitting = (
-        family
-        for family in FAMILIES.values()
-        if re.fullmatch(family.pattern, kind) and ("model_type" in config) == bool(family.tokens)
-    )
-    if not (family := next(fitting, None)):
-        raise UserError(
-            f"there is no converter for {name}, a {kind}. Take one of: {', '.join(FAMILIES)}."
-        )
-    # Every argument of timm's but the number of classes changes the net.
-    arguments = {k: x for k, x in (config.get("model_args") or {}).items() if k != "num_classes"}
-    for key, value in ({key: config.get(key) for key in _USUAL} | arguments).items():
-        if value not in (_USUAL.get(key), None):
+    try:
+        found, usual = _of_transformers(config) if "model_type" in config else _of_timm(config)
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{name} does not say what its net is ({error}). Take another.") from error
+    if not found:
+        raise UserError(f"there is no converter for {name}, a {kind}. Take one of: {_LISTED}.")
+    usual = _USUAL | dict(usual)
+    arguments = {k: x for k, x in (config.get("model_args") or {}).items() if k not in _HARMLESS}
+    for key, value in ({key: config.get(key) for key in usual} | arguments).items():
+        if value not in (usual.get(key), None):
             raise UserError(f"{name} has its own {key}, which is not converted. Take another.")
-    return family
+    return found
+
+
+def _of_transformers(config: Config) -> tuple[Architecture | None, Config]:
+    if config["model_type"] not in _OF_TRANSFORMERS:
+        return None, {}
+    make, names, usual = _OF_TRANSFORMERS[config["model_type"]]
+    return Architecture(make(config), names), usual
+
+
+def _of_timm(config: Config) -> tuple[Architecture | None, Config]:
+    name = config["architecture"]
+    if transformer := vit.of_timm(config):
+        height, width = transformer.sides
+        size = (config.get("model_args") or {}).get("img_size")
+        usual = {
+            "global_pool": "token",
+            "img_size": size if size in (height, [height, width]) else None,
+        }
+        return Architecture(transformer, vit.TIMM_NAMES), usual
+    tables: list[tuple[Config, Table]] = [
+        (resnet.V1, resnet.TIMM_NAMES_WITH_TRICKS if name[-1] in "dt" else resnet.TIMM_NAMES),
+        (resnet.V2, resnet.TIMM_V2_NAMES if name[-1] in "dt" else resnet.TIMM_PLAIN_V2_NAMES),
+        (convnext.ROWS, convnext.TIMM_NAMES),
+        (efficientnet.ROWS, efficientnet.TIMM_NAMES),
+        (darknet.ROWS, darknet.TIMM_NAMES),
+    ]
+    return next(
+        (Architecture(rows[name], names) for rows, names in tables if name in rows), None
+    ), {}

@@ -14,6 +14,7 @@ from slimtrain.storage import downloads, files
 
 SCHEME = "hf://"
 CONFIG, PROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
+SHARDS = f"{WEIGHTS}.index.json"
 _CURE = (
     "Check the name and the network, and try again. A gated model needs `hf auth login`. Offline, "
     "name a downloaded folder instead."
@@ -59,6 +60,25 @@ class Repository:
             path = extra("huggingface_hub").hf_hub_download(self._id, file, revision=self.revision)
         self.revision = os.path.basename(os.path.dirname(path))
         return path
+
+    def weight_files(self) -> list[str]:
+        """Returns where `model.safetensors` lies, or else each of its shards."""
+        try:
+            return [self.path_of(WEIGHTS)]
+        except UserError as error:
+            # Offline, the client cannot tell a file that is not there from one that it lacks.
+            try:
+                shards = self.read(SHARDS).get("weight_map")
+            except DamagedFileError:
+                raise
+            except UserError:
+                raise error from error.__cause__
+        names = list(shards.values()) if isinstance(shards, dict) else [None]
+        if not all(isinstance(name, str) and name == os.path.basename(name) for name in names):
+            raise DamagedFileError(
+                f"{SHARDS} of {self.name} lists no files beside it. Take another."
+            )
+        return [self.path_of(name) for name in sorted(set(names))]
 
     def read(self, file: str) -> dict[str, Any]:
         """Returns a file of JSON."""

@@ -24,6 +24,12 @@ def clip6(x: Tensor) -> Tensor:
     return keras.ops.clip(x, -6.0, 6.0)
 
 
+@serializable
+def leaky_relu(x: Tensor) -> Tensor:
+    """With PyTorch's slope."""
+    return keras.ops.leaky_relu(x, 0.01)
+
+
 def conv(
     s: Scope, x: Tensor, depth: int, size: Size, stride: Size = 1, *, rate: int = 1, **defaults: Any
 ) -> Tensor:

@@ -12,8 +12,10 @@ import keras
 
 # The classes that `slimtrain.layers` does not import, by module.
 CLASSES = {
+    "layers.channels": ("ChannelNorm", "LayerScale", "ResponseNorm"),
     "layers.fake_quant": ("RoundedActivations", "RoundedKernel", "UnitConv"),
     "layers.squeeze": ("SpatialSqueeze",),
+    "layers.tokens": ("Attention", "PatchMap", "Tokens"),
     "layers.verdict": ("Verdict",),
     "legacy.graphs.model": ("GraphLayer", "GraphModel"),
     "nets.act_layers": ("Flops", "Skippable"),

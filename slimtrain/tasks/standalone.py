@@ -1,7 +1,6 @@
 """Runs an export as it is: always for TFLite and ONNX, and else if its code is not at hand."""
 
 import base64
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -47,14 +46,6 @@ def preprocessing_graph(task: Task[Any]) -> dict[str, str]:
     return {_GRAPH: base64.b64encode(graph.SerializeToString()).decode()}
 
 
-def lacks_code(options: Options, weights: Weights) -> bool:
-    """Whether these are an export's weights, whose preprocessing or hub net cannot be built."""
-    if not (weights.export and weights.run):
-        return False
-    lacks_hub = bool(weights.run.net) and not importlib.util.find_spec("keras_hub")
-    return lacks_hub or lacks_preprocessing(options, weights)
-
-
 def runs_export(task: Task[Any]) -> bool:
     """Whether the task's weights are an export that runs as it is, with no net built for it."""
     weights, name = task.weights, task.options.view(NetChoice).model_name or ""
@@ -63,7 +54,7 @@ def runs_export(task: Task[Any]) -> bool:
     return (
         not weights.export.has_weights
         or name.startswith(OF_EXPORT)
-        or lacks_code(task.options, weights)
+        or lacks_preprocessing(task.options, weights)
     )
 
 

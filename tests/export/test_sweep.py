@@ -4,7 +4,6 @@ Each export gives its checkpoint's answer twice: in `predict`, without the code 
 a new process that follows only its metadata.
 """
 
-import importlib.util
 import os
 import re
 import subprocess
@@ -144,12 +143,8 @@ def test_the_sweep_has_every_task():
 
 
 @pytest.mark.parametrize(("name", "format"), [marked(*case) for case in CASES])
-def test_predict_runs_it_without_its_code(name, format, workshop, monkeypatch):
-    path, find_spec = workshop.export(name, format), importlib.util.find_spec
-    monkeypatch.setattr(
-        importlib.util, "find_spec", lambda x, *more: x != "keras_hub" and find_spec(x, *more)
-    )
-    workshop.check(name, format, workshop.predict(path))
+def test_predict_runs_it_without_its_code(name, format, workshop):
+    workshop.check(name, format, workshop.predict(workshop.export(name, format)))
 
 
 @pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -5,21 +5,26 @@ import shutil
 import sys
 
 import huggingface_hub
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
+import tensorflow as tf
 import yaml
 
 from slimtrain import inspect_checkpoint, nets, tasks
 from slimtrain.errors import UserError
 from slimtrain.nets import registry
-from tests.support import REFERENCE, assert_same_tensors, saved
+from tests.nets.hub_models import HUB, SEEDED, write_seeded
+from tests.reference.hub import seeded
+from tests.support import assert_same_tensors, saved
 
-HUB = REFERENCE / "hub"
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
 LARGE = [
     pytest.param(name, marks=pytest.mark.slow)
     for name in ("timm/resnet50.a1_in1k", "google/vit-base-patch16-224")
 ]
+QUICK = ("resnet10t", "mobilenetv3_small_050", "mobilenetv4_conv_small_050")
 
 
 @pytest.fixture(autouse=True)
@@ -31,19 +36,60 @@ def gap(name, key, side):
     expected = np.load(HUB / "outputs.npz")[key]
     count = 0 if DINO in name else expected.shape[1]
     model = nets.build(name, count, input_shape=(side, side, 3), pretrained=True)
-    images = np.random.default_rng(0).uniform(-2, 2, (2, side, side, 3)).astype(np.float32)
-    return np.abs(model(images, training=False)[0] - expected).max()
+    return np.abs(model(seeded.images(side, side), training=False)[0] - expected).max()
 
 
 @pytest.mark.parametrize("side", [12, 16, 28])
 @pytest.mark.parametrize("kind", ["vit", "deit", "dinov2", "dinov2_with_registers"])
 def test_a_transformer_gives_pytorchs_logits_at_any_size(kind, side):
-    assert gap(str(HUB / kind), f"{kind} {side}", side) < 1e-3
+    assert gap(str(HUB / kind), f"{kind} {side}", side) < 1e-4
 
 
-@pytest.mark.parametrize("name", [RESNET, DINO, *LARGE])
+@pytest.mark.parametrize(
+    "name", [RESNET, DINO, *LARGE, pytest.param("microsoft/resnet-50", marks=pytest.mark.slow)]
+)
 def test_a_published_model_gives_pytorchs_outputs(name):
-    assert gap(f"hf://{name}", name.replace("/", "--"), 224) < 1e-3
+    assert gap(f"hf://{name}", name.replace("/", "--"), 224) < 1e-4
+
+
+def marked(name):
+    is_quick = name in QUICK or "model_type" in SEEDED[name]["config"]
+    return pytest.param(name, marks=() if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("name", [marked(name) for name in SEEDED])
+def test_each_family_gives_pytorchs_outputs_on_seeded_weights(name, tmp_path):
+    expected, (height, width) = np.array(SEEDED[name]["output"]), SEEDED[name]["sides"]
+    count, folder = 3 if expected.shape[1] == 3 else 0, write_seeded(name, tmp_path)
+    model = nets.build(folder, count, input_shape=(height, width, 3), pretrained=True)
+    output, end_points = model(seeded.images(height, width), training=False)
+    assert np.abs(expected[0] - expected[1]).max() > 3e-3, "the image has to matter"
+    np.testing.assert_allclose(output, expected, rtol=0, atol=1e-4)
+    for stride in () if nets.spec(folder).patch_size else (4, 8, 16, 32):
+        assert end_points[f"stride_{stride}"].shape[1] == height // stride
+
+
+@pytest.mark.parametrize("shape", [(28, 42, 3), (None, None, 3)])
+def test_a_transformers_end_points_are_maps_of_its_patches(shape):
+    model = nets.build(f"hf://{DINO}", 0, input_shape=shape, pretrained=True)
+    run = tf.function(model, input_signature=[tf.TensorSpec((None, *shape))])
+    end_points, expected = run(seeded.images(28, 42))[1], np.load(HUB / "outputs.npz")
+    for name in ("block_3", "tokens"):
+        patches = expected[name][:, 1:].reshape(2, 2, 3, 384)
+        np.testing.assert_allclose(end_points[name], patches, rtol=0, atol=1e-4)
+
+
+def test_shards_and_bfloat16_load(tmp_path):
+    folder = shutil.copytree(HUB / "vit", tmp_path / "model")
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    shards = {key: f"model-{i % 2}.safetensors" for i, key in enumerate(tensors)}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    for dtype, within in (np.float32, (0, 1e-4)), (ml_dtypes.bfloat16, (1e-4, 0.1)):
+        for shard in set(shards.values()):
+            part = {key: x.astype(dtype) for key, x in tensors.items() if shards[key] == shard}
+            safetensors.numpy.save_file(part, folder / shard)
+        assert within[0] <= gap(str(folder), "vit 16", 16) < within[1]
 
 
 @pytest.mark.parametrize("name", [RESNET, *LARGE])
@@ -111,7 +157,11 @@ def edit(folder, **changes):
     [
         (lambda x: (x / "model.safetensors").rename(x / "pytorch_model.bin"), "can hold code"),
         (lambda x: (x / "model.safetensors").write_bytes(b"\0" * 99), "are damaged"),
-        (lambda x: edit(x, model_type="resnet"), "no converter for"),
+        (lambda x: edit(x, model_type="swin"), "no converter for"),
+        (lambda x: edit(x, model_type="resnet"), "does not say what its net is"),
+        (lambda x: edit(x, num_hidden_layers=1), "has no place"),
+        (lambda x: edit(x, num_hidden_layers=3), "is missing"),
+        (lambda x: edit(x, intermediate_size=4), "has another shape"),
         (lambda x: edit(x, hidden_act="relu"), "its own hidden_act"),
         (lambda x: (x / "config.json").write_text("{"), "cut off"),
     ],
@@ -129,6 +179,6 @@ def test_a_model_that_cannot_be_had_gets_the_cure(monkeypatch):
         nets.build(str(HUB / "vit"), 3, input_shape=(10, 10, 3))
     with pytest.raises(UserError, match="Write hf://OWNER/NAME"):
         nets.build("hf://a/b/c", 3)
-    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    monkeypatch.setitem(sys.modules, "safetensors", None)
     with pytest.raises(UserError, match=r'pip install ".\[hub\]"'):
-        nets.build(str(HUB / "vit"), 3)
+        nets.build(str(HUB / "vit"), 3, pretrained=True)

@@ -80,7 +80,7 @@ def choose_net(draft: Draft[ClassifierTraining], _: None) -> Values:
     """Picks the net for `--pretrained`, if the user has named none."""
     if not (draft.options.preset and draft.options.pretrained) or "model_name" in draft:
         return {}
-    if importlib.util.find_spec("keras_hub"):
+    if all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors"))):
         name, cause = HUB_NET, "its features tell photos apart well even before any training"
     else:
         name = ZOO_NET

@@ -69,9 +69,9 @@ def left_to_export(draft: Draft[Any], weights: Weights) -> Values:
     """Marks the net and the preprocessing as an export's own, if their code is not at hand."""
     if not weights.export or draft.takes("format"):
         return {}
-    if net_source.is_at_hand(draft) and not standalone.lacks_code(draft.options, weights):
-        return {}
     is_stored = standalone.lacks_preprocessing(draft.options, weights)
+    if net_source.is_at_hand(draft) and not is_stored:
+        return {}
     fields = ("model_name", "preprocessing_name") if is_stored else ("model_name",)
     marked = {field: Completed(standalone.OF_EXPORT + draft.get(field)) for field in fields}
     # A graph's input need not be square, and no flag records that.
