@@ -18,7 +18,7 @@ from slimtrain.flags.draft import Command, Draft
 
 _HELP = ("--help", "-help", "-h", "--helpfull", "--helpshort", "-?")
 # What takes the place of the flags that forks of slim added most often.
-_OF_FORKS = {
+_FORK_FLAGS = {
     "num_classes": "The classes are counted, in the data or in the checkpoint. Leave it out.",
     "num_samples": "The images are counted. To train by another count, give --num_examples.",
 }
@@ -121,7 +121,7 @@ def parse(program: type[C], argv: Sequence[str], name: str = "slimtrain") -> C:
     try:
         _, *arguments = values([name, *argv])
     except flags.UnrecognizedFlagError as error:
-        if cure := _OF_FORKS.get(error.flagname):
+        if cure := _FORK_FLAGS.get(error.flagname):
             raise UserError(f"there is no flag --{error.flagname}. {cure}") from error
         likely = " or ".join(f"--{other}" for other in _meant(error.flagname, list(values)))
         hint = f" Is it {likely}?" if likely else ""

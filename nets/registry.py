@@ -40,7 +40,7 @@ class NetSpec(Backbone):
         return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY} | super().options
 
     @property
-    def is_of_the_zoo(self) -> bool:
+    def is_built_in(self) -> bool:
         return getattr(self.function, "func", self.function).__module__.startswith("slimtrain.")
 
     def apply(
@@ -62,7 +62,7 @@ class NetSpec(Backbone):
 
 _SPECS: dict[str, Backbone] = {}
 # Hub models are kept separately, because `identify` does not look for them.
-_OF_HUBS: dict[str, Backbone] = {}
+_HUB_MODELS: dict[str, Backbone] = {}
 
 
 def register(
@@ -89,7 +89,7 @@ def register_backbone(backbone: Backbone) -> None:
 
     It takes the place of a net of your own of that name, so a notebook's cell can run again.
     """
-    if isinstance(known := _SPECS.get(backbone.name), NetSpec) and known.is_of_the_zoo:
+    if isinstance(known := _SPECS.get(backbone.name), NetSpec) and known.is_built_in:
         raise UserError(f"the zoo has a net named {backbone.name!r}. Choose another name.")
     _SPECS[backbone.name] = backbone
 
@@ -104,21 +104,21 @@ def spec(name: str) -> Backbone:
 
     Besides a registered net, it may name `hf://OWNER/NAME`, or a folder that holds such a model.
     """
-    if found := _SPECS.get(name) or _OF_HUBS.get(name):
+    if found := _SPECS.get(name) or _HUB_MODELS.get(name):
         return found
     if not repository.is_named(name):
         raise errors.unknown("net", name, _SPECS)
     return describe(name)
 
 
-def is_of_a_hub(name: str) -> bool:
-    return name not in _SPECS and (name in _OF_HUBS or repository.is_named(name))
+def is_hub_model(name: str) -> bool:
+    return name not in _SPECS and (name in _HUB_MODELS or repository.is_named(name))
 
 
 def describe(name: str, record: Mapping[str, Any] | None = None) -> Backbone:
     """Registers a hub model under its name, from a run's `record` or else from its files."""
-    _OF_HUBS[name] = HubBackbone.open(name, record)
-    return _OF_HUBS[name]
+    _HUB_MODELS[name] = HubBackbone.open(name, record)
+    return _HUB_MODELS[name]
 
 
 def open_pretrained(net: Backbone, sides: tuple[int, int]) -> tuple[Checkpoint, Published]:
@@ -137,7 +137,7 @@ def brought_weights(net: Backbone, sides: tuple[int, int]) -> tuple[Checkpoint, 
 
     Such a net has the same first kernel each time that it is built.
     """
-    if isinstance(net, NetSpec) and net.is_of_the_zoo:
+    if isinstance(net, NetSpec) and net.is_built_in:
         return None
     shape = (*sides, net.channels)
     models = [build(net, 2, input_shape=shape) for _ in range(2)]
@@ -218,7 +218,7 @@ def _check_options(row: Backbone, options: dict[str, Any]) -> None:
             known = ", ".join(defaults)
             raise UserError(f"{row.name} has no option {option!r}. Its options: {known}")
         check_kind(option, value, defaults[option])
-        if isinstance(row, NetSpec) and row.is_of_the_zoo:
+        if isinstance(row, NetSpec) and row.is_built_in:
             check_limit(option, value)
 
 

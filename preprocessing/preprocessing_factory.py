@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from slimtrain import errors, nets
-from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.nets.registry import is_hub_model
 from slimtrain.preprocessing import cifarnet, hub, inception, lenet, plain, vgg
 
 __all__ = ["get_preprocessing"]
@@ -37,7 +37,7 @@ def family(name: str) -> str:
 
     A hub model is a family of its own.
     """
-    if name in _FAMILIES or is_of_a_hub(name):
+    if name in _FAMILIES or is_hub_model(name):
         return name
     if name in nets.names():
         return nets.spec(name).preprocessing

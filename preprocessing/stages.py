@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from slimtrain import nets
-from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.nets.registry import is_hub_model
 from slimtrain.preprocessing import hub, inception, vgg
 
 
@@ -24,9 +24,9 @@ class Stages(NamedTuple):
     on_device: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
     @staticmethod
-    def of(family: str) -> "Stages | None":
+    def for_family(family: str) -> "Stages | None":
         """Returns a family's stages, or None for those of small images and for a user's own."""
-        if not is_of_a_hub(family):
+        if not is_hub_model(family):
             return _STAGES.get(family)
         net: Any = nets.spec(family)
         steps = (functools.partial(f, net.description) for f in (hub.cropped, hub.normalized))

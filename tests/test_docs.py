@@ -138,7 +138,7 @@ def as_in_a_new_process():
         patch.setattr(datasets.registry, "_REGISTERED", {})
         patch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("it needs a network"))
         patch.setattr(task_registry, "_REGISTERED", {})
-        patch.setattr(registry, "_OF_HUBS", {})
+        patch.setattr(registry, "_HUB_MODELS", {})
         patch.setattr(Repository, "path_of", lambda _, x: str(REFERENCE / "hub" / "dinov2" / x))
         yield patch
 

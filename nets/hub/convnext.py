@@ -69,7 +69,7 @@ ROWS = {
 }
 
 
-def of_transformers(config: parts.Config) -> ConvNeXt:
+def from_transformers(config: parts.Config) -> ConvNeXt:
     is_v2, epsilon = config["model_type"] == "convnextv2", config.get("layer_norm_eps", 1e-12)
     return ConvNeXt(config["depths"], config["hidden_sizes"], is_v2, epsilon)
 

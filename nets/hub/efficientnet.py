@@ -9,7 +9,13 @@ from slimtrain import layers
 from slimtrain.layers import Scope, Tensor, conv, dense, depthwise_conv
 from slimtrain.nets.hub import parts
 
-PLAIN, SEPARABLE, INVERTED, FUSED, UNIVERSAL = "plain separable inverted fused universal".split()
+PLAIN, SEPARABLE, INVERTED, FUSED, UNIVERSAL = [
+    "plain",
+    "separable",
+    "inverted",
+    "fused",
+    "universal",
+]
 
 
 class Units(NamedTuple):

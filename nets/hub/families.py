@@ -14,9 +14,9 @@ _LISTED = (
     "ConvNeXt, ViT, DeiT and DINOv2 of transformers"
 )
 # By `model_type`: what makes the net, its names, and the settings that it takes for granted.
-_OF_TRANSFORMERS: dict[str, tuple[Callable[[Config], Any], Table, Config]] = {
+_TRANSFORMERS: dict[str, tuple[Callable[[Config], Any], Table, Config]] = {
     "resnet": (
-        resnet.of_transformers,
+        resnet.from_transformers,
         resnet.TRANSFORMERS_NAMES,
         {
             "hidden_act": "relu",
@@ -24,13 +24,13 @@ _OF_TRANSFORMERS: dict[str, tuple[Callable[[Config], Any], Table, Config]] = {
             "downsample_in_bottleneck": False,
         },
     ),
-    **dict.fromkeys(("vit", "deit"), (vit.of_transformers, vit.TRANSFORMERS_NAMES, {})),
+    **dict.fromkeys(("vit", "deit"), (vit.from_transformers, vit.TRANSFORMERS_NAMES, {})),
     **dict.fromkeys(
-        ("dinov2", "dinov2_with_registers"), (vit.of_transformers, vit.DINOV2_NAMES, {})
+        ("dinov2", "dinov2_with_registers"), (vit.from_transformers, vit.DINOV2_NAMES, {})
     ),
     **dict.fromkeys(
         ("convnext", "convnextv2"),
-        (convnext.of_transformers, convnext.TRANSFORMERS_NAMES, {"patch_size": 4}),
+        (convnext.from_transformers, convnext.TRANSFORMERS_NAMES, {"patch_size": 4}),
     ),
 }
 _USUAL = {"hidden_act": "gelu", "global_pool": "avg", "in_chans": 3, "num_channels": 3}
@@ -54,7 +54,9 @@ def find(config: Config, name: str) -> Architecture:
     """Returns the architecture of a model, or refuses one that we would not build as it is."""
     kind = str(config.get("model_type") or config.get("architecture"))
     try:
-        found, usual = _of_transformers(config) if "model_type" in config else _of_timm(config)
+        found, usual = (
+            _find_in_transformers(config) if "model_type" in config else _find_in_timm(config)
+        )
     except (KeyError, TypeError) as error:
         raise UserError(f"{name} does not say what its net is ({error}). Take another.") from error
     if not found:
@@ -67,16 +69,16 @@ def find(config: Config, name: str) -> Architecture:
     return found
 
 
-def _of_transformers(config: Config) -> tuple[Architecture | None, Config]:
-    if config["model_type"] not in _OF_TRANSFORMERS:
+def _find_in_transformers(config: Config) -> tuple[Architecture | None, Config]:
+    if config["model_type"] not in _TRANSFORMERS:
         return None, {}
-    make, names, usual = _OF_TRANSFORMERS[config["model_type"]]
+    make, names, usual = _TRANSFORMERS[config["model_type"]]
     return Architecture(make(config), names), usual
 
 
-def _of_timm(config: Config) -> tuple[Architecture | None, Config]:
+def _find_in_timm(config: Config) -> tuple[Architecture | None, Config]:
     name = config["architecture"]
-    if transformer := vit.of_timm(config):
+    if transformer := vit.from_timm(config):
         height, width = transformer.sides
         size = (config.get("model_args") or {}).get("img_size")
         usual = {

@@ -89,7 +89,7 @@ V1, V2 = (
 V1 |= {f"wide_resnet{count}_2": ResNet(_PLAIN[count].units, 2) for count in (50, 101)}
 
 
-def of_transformers(config: parts.Config) -> ResNet:
+def from_transformers(config: parts.Config) -> ResNet:
     squeeze = 4 if config["layer_type"] == "bottleneck" else 0
     return ResNet(config["depths"], squeeze, config["hidden_sizes"], [config["embedding_size"]])
 

@@ -129,7 +129,7 @@ _KINDS: dict[str, dict] = {
 _TIMM_NAME = rf"(\w+?)_({'|'.join(_SIZES)})(_distilled|)_patch(\d+)(\w*?)(?:_\d+)?"
 
 
-def of_timm(config: Config) -> ViT | None:
+def from_timm(config: Config) -> ViT | None:
     if not (match := re.fullmatch(_TIMM_NAME, config["architecture"])):
         return None
     family, size, distilled, patch, rest = match.groups()
@@ -139,7 +139,7 @@ def of_timm(config: Config) -> ViT | None:
     return ViT(*_SIZES[size], 4 * _SIZES[size][0], int(patch), sides, **kind)
 
 
-def of_transformers(config: Config) -> ViT:
+def from_transformers(config: Config) -> ViT:
     kind, head = config["model_type"], "".join(config.get("architectures") or ())
     width, is_dino = config["hidden_size"], kind.startswith("dinov2")
     hidden = int(width * config.get("mlp_ratio", 4)) if is_dino else config["intermediate_size"]
@@ -178,7 +178,7 @@ TIMM_NAMES = (
     (r"postnorm", "norm"),
     (r"logits", "head"),
 )
-_OF_TRANSFORMERS = (
+_SHARED_NAMES = (
     (r"embedding/class", "embeddings/cls_token"),
     (r"embedding/distillation", "embeddings/distillation_token"),
     (r"embedding/registers", "embeddings/register_tokens"),
@@ -191,14 +191,14 @@ _OF_TRANSFORMERS = (
     (r"logits", "classifier"),
 )
 TRANSFORMERS_NAMES = (
-    *_OF_TRANSFORMERS,
+    *_SHARED_NAMES,
     (r"norm1", "layernorm_before"),
     (r"norm2", "layernorm_after"),
     (r"mlp/fc1", "intermediate/dense"),
     (r"mlp/fc2", "output/dense"),
 )
 DINOV2_NAMES = (
-    *_OF_TRANSFORMERS,
+    *_SHARED_NAMES,
     (r"scale(\d)/factors", r"layer_scale\1/lambda1"),
     (r"gated1", "weights_in"),
     (r"gated2", "weights_out"),

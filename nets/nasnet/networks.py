@@ -18,7 +18,7 @@ from slimtrain.layers import (
     spatial_mean,
     variance_scaling,
 )
-from slimtrain.layers.stochastic import DropPath
+from slimtrain.layers.dropout_layers import DropPath
 from slimtrain.nets import heads
 from slimtrain.nets.nasnet import cells
 from slimtrain.nets.nasnet.cells import Cell, Map, bare

@@ -7,7 +7,7 @@ import keras
 
 from slimtrain.errors import UserError
 from slimtrain.layers import Scope, Tensor, activate, conv_same, normalize, resize_like
-from slimtrain.layers.stochastic import DropPath
+from slimtrain.layers.dropout_layers import DropPath
 from slimtrain.nets.nasnet import cells
 from slimtrain.nets.nasnet.cells import MAX, Cell, Map, bare, identity
 from slimtrain.nets.options import Atrous, check_choice

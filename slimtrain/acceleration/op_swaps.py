@@ -20,7 +20,7 @@ from slimtrain.acceleration import (
     transformers,
     xla_gradients,
 )
-from slimtrain.layers.detours import is_on, uses_onednn
+from slimtrain.layers.onednn_workaround import is_on, uses_onednn
 
 # From an op to pairs of a tensor and its equal: none, if the op is best left as it is.
 Rule: TypeAlias = Callable[[tf.Operation], convolutions.Replacements]

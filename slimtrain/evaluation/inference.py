@@ -85,5 +85,5 @@ class Inference:
 
     def _spec(self, x: tf.Tensor) -> tf.TensorSpec:
         shape = [*[None] * self._free_axes, *x.shape[self._free_axes :]]
-        # A convolution must know of a batch of one as it is traced: see `layers.detours`.
+        # A convolution must know of a batch of one as it is traced: see `layers.onednn_workaround`.
         return tf.TensorSpec([1, *shape[1:]] if x.shape[0] == 1 else shape, x.dtype)

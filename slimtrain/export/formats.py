@@ -18,7 +18,7 @@ from slimtrain.checkpoints import foreign
 from slimtrain.errors import UserError
 from slimtrain.export import comparison, graph_def, keras_file, onnx_file, saved_model, tflite
 from slimtrain.export.exportable import Exportable, Trial
-from slimtrain.layers.detours import without_detours
+from slimtrain.layers.onednn_workaround import without_workaround
 from slimtrain.storage import files
 
 FORMATS: dict[str, Any] = {
@@ -90,7 +90,7 @@ def write(
     writing = {**reading, "frozen": frozen} if format == "graphdef" else {}
     # A GPU may multiply in fewer bits, which the comparison would take for a fault.
     with _staged(path) as staged, _quietly(), tf.device("CPU:0"):
-        with files.writing(path), without_detours():
+        with files.writing(path), without_workaround():
             FORMATS[format].write(exportable, staged, **writing)
         trials = FORMATS[format].try_out(exportable, staged, **reading)
         gaps = [comparison.compare(exportable, trial) for trial in trials]

@@ -79,11 +79,9 @@ def _needs(path: str) -> str:
     with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive:
         config = archive.read("config.json").decode()
     names = set(re.findall(r'"(?:registered_name|config|activation)": "(\w+>\w+)"', config))
-    hubs = {name for name in names if name.startswith("keras_hub>")}
-    users = sorted(name.partition(">")[2] for name in names - hubs if not _is_ours(name))
+    users = sorted(name.partition(">")[2] for name in names if not _is_ours(name))
     words = "after `import slimtrain.layers`"
-    words += f" and the code that defines {', '.join(users)}" if users else ""
-    return words + (", with the package keras-hub installed" if hubs else "")
+    return words + (f" and the code that defines {', '.join(users)}" if users else "")
 
 
 def _is_ours(name: str) -> bool:

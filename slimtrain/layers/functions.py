@@ -11,9 +11,9 @@ import keras
 from slimtrain.errors import UserError
 from slimtrain.layers import activations, kernels
 from slimtrain.layers.base import is_builtin_activation, layer_name, serializable
+from slimtrain.layers.dropout_layers import Dropout
 from slimtrain.layers.pools import Pool
 from slimtrain.layers.scope import Scope, Tensor
-from slimtrain.layers.stochastic import Dropout
 
 # One number for every spatial axis, or one for each.
 Size = int | Sequence[int]

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from slimtrain.errors import UserError
-from slimtrain.layers import detours, regularizers
+from slimtrain.layers import onednn_workaround, regularizers
 from slimtrain.layers.base import ScopedLayer, serializable
 from slimtrain.layers.scope import Initializer, Regularizer, Tensor
 
@@ -137,8 +137,8 @@ class Conv(KernelLayer):
             # Through `tf.nn.convolution`, the eager gradient fails for want of a data format.
             strides, rates = (1, *self.strides, 1), (1, *[self.rate] * 3, 1)
             return tf.nn.conv3d(x, kernel, strides, self.padding, "NDHWC", rates)
-        if self.rate == 1 and detours.is_one_image_on_onednn(x):
-            return detours.conv_as_one_frame(x, kernel, self.strides, self.padding)
+        if self.rate == 1 and onednn_workaround.is_one_image_on_onednn(x):
+            return onednn_workaround.conv_as_one_frame(x, kernel, self.strides, self.padding)
         if self.dilates_natively and len(self.size) == 2:
             return tf.nn.conv2d(x, kernel, self.strides, self.padding, dilations=self.rate)
         return tf.nn.convolution(x, kernel, self.strides, self.padding, dilations=self.rate)

@@ -174,7 +174,7 @@ class CodeBackbone(nets.Backbone):
         ]
 
 
-def of_function(
+def load_net_fn(
     name: str, folders: Sequence[str] = (), flags: Mapping[str, Any] | None = None
 ) -> CodeBackbone:
     """Returns the net that `--net_fn` names, as `file.py:function` or `file.py:function:arg_scope`.

@@ -39,7 +39,9 @@ class GraphBackbone(nets.Backbone):
     scope: str = ""
 
     @classmethod
-    def of(cls, saved: SavedGraph, input: str | None = None, output: str | None = None) -> Self:
+    def between(
+        cls, saved: SavedGraph, input: str | None = None, output: str | None = None
+    ) -> Self:
         """Returns the net between two tensors. One that is left out is found, or asked for."""
         source = input or _find_input(saved)
         shape = saved.spec_of(source).shape

@@ -8,12 +8,12 @@ import keras
 from slimtrain import internals, layers
 from slimtrain.errors import UserError
 from slimtrain.layers import Tensor
+from slimtrain.layers.dropout_layers import Dropout
 from slimtrain.layers.fake_quant import RoundedActivations, RoundedKernel, UnitConv
 from slimtrain.layers.kernels import KernelLayer
 from slimtrain.layers.pools import Pool
 from slimtrain.layers.resize import Resize
 from slimtrain.layers.squeeze import SpatialSqueeze
-from slimtrain.layers.stochastic import Dropout
 from slimtrain.nets.segmentation.scales import MergedLogits
 
 SCOPE = "quantization"

@@ -12,7 +12,7 @@ from slimtrain.export.operations import Operation, in_words
 from slimtrain.flags.data import LargePhotos
 from slimtrain.flags.net_choice import NetChoice
 from slimtrain.nets.hub.hub_backbone import HubBackbone
-from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.nets.registry import is_hub_model
 from slimtrain.preprocessing import ops, vgg
 from slimtrain.tasks.task import Task
 
@@ -99,7 +99,7 @@ def _known(
     cover = {"op": "scale", "size": [side, side], "fit": "cover", "rounding": "nearest"}
     stated = task.options.view(NetChoice)
     for name in (stated.preprocessing_name, stated.model_name):
-        if name and is_of_a_hub(name) and isinstance(net := nets.spec(name), HubBackbone):
+        if name and is_hub_model(name) and isinstance(net := nets.spec(name), HubBackbone):
             said = net.description
             larger: dict[str, Any] = {"size": [round(side / said.kept_share) for side in size]}
             larger |= {"method": f"pillow_{said.method.removesuffix('3')}"}

@@ -27,7 +27,7 @@ from slimtrain.tasks.validation import Best, reason_to_stop
 from slimtrain.tasks.weights import Weights
 
 # With other values of these, the last checkpoint is validated again.
-_OF_VALIDATION = {"eval_every_n_steps", "validation_split_name", "best_metric", "calibrate"}
+_VALIDATION_FLAGS = {"eval_every_n_steps", "validation_split_name", "best_metric", "calibrate"}
 # These have no say in what a run learns, or are checked in another way.
 _NOT_COMPARED = {
     *Deployment.declarations(),
@@ -57,7 +57,7 @@ def is_done(task: Task[Any], record: RunFile, recorder: ImageRecorder) -> bool:
     changed = dict(_changed_flags(task, weights, record))
     if limit == step or not is_at_limit:
         changed.pop("max_number_of_steps", None)
-    lines = [line for field, line in changed.items() if field not in _OF_VALIDATION]
+    lines = [line for field, line in changed.items() if field not in _VALIDATION_FLAGS]
     if lines := lines + list(_changed_data(weights, recorder)):
         length = options.spelling(
             "max_number_of_steps" if options.num_epochs is None else "num_epochs"

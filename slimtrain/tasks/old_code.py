@@ -22,7 +22,7 @@ from slimtrain.legacy.forks import Fork
 from slimtrain.storage import files
 
 # A run records the name of a net or a preprocessing from old code after one of these.
-OF_FUNCTION, OF_FORK = "net_fn:", "slim_dir:"
+FUNCTION_PREFIX, FORK_PREFIX = "net_fn:", "slim_dir:"
 # Many forks have added these, and they mean the same in all.
 _COMMON = ("num_classes", "num_samples")
 # Each of a fork's scripts, with a flag that only the program in its place has.
@@ -39,16 +39,16 @@ def check_named(options: Options, recorded_net: str | None = None) -> None:
     """Refuses a run's flags, or the net that it has recorded, without the code for them."""
     stated = options.view(NetChoice)
     name = recorded_net or stated.model_name or ""
-    if name.startswith(OF_FUNCTION) and not stated.net_fn:
+    if name.startswith(FUNCTION_PREFIX) and not stated.net_fn:
         raise UserError(
             "this run's net is code of its own, which runs only when the command line names it. "
-            f"Add --net_fn={name.removeprefix(OF_FUNCTION)}, with that file's path."
+            f"Add --net_fn={name.removeprefix(FUNCTION_PREFIX)}, with that file's path."
         )
-    of_fork = [x for x in (name, stated.preprocessing_name) if x and x.startswith(OF_FORK)]
+    of_fork = [x for x in (name, stated.preprocessing_name) if x and x.startswith(FORK_PREFIX)]
     if of_fork and not stated.slim_dir:
         raise UserError(
-            f"this run's {of_fork[0].removeprefix(OF_FORK)} is that of a fork of slim, whose code "
-            "runs only when the command line names it. Add --slim_dir, with the fork's folder."
+            f"this run's {of_fork[0].removeprefix(FORK_PREFIX)} is that of a fork of slim, whose "
+            "code runs only when the command line names it. Add --slim_dir, with its folder."
         )
 
 
@@ -158,7 +158,7 @@ def _fork(folder: str, flags: str, _: object) -> Fork:
 
 @functools.lru_cache(2)
 def _function(name: str, fork: str | None, *_: object) -> nets.Backbone:
-    return code_backbone.of_function(name, [fork] if fork else [])
+    return code_backbone.load_net_fn(name, [fork] if fork else [])
 
 
 def _last_change(folder: str) -> tuple[str, int]:

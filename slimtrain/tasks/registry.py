@@ -25,7 +25,7 @@ BUILT_IN = {
 }
 DEFAULT = "classification"
 # The classifier's programs serve all of these, by the value of `--targets`.
-OF_TARGETS = {"classes": DEFAULT, "tags": "tags", "values": "values"}
+BY_TARGETS = {"classes": DEFAULT, "tags": "tags", "values": "values"}
 
 _REGISTERED: dict[str, Kind] = {}
 
@@ -59,16 +59,16 @@ def for_training(kind: Kind, targets: str | None, resumed: Weights | None) -> Ki
     """Returns the task that a trainer's `--targets`, or else the run that it resumes, asks for."""
     if kind.name == DEFAULT and not targets and resumed and resumed.run:
         return _kin(kind, resumed.run.task)
-    if not targets or kind.name not in OF_TARGETS.values():
+    if not targets or kind.name not in BY_TARGETS.values():
         return kind
-    if (chosen := _kin(kind, OF_TARGETS[targets])).name != OF_TARGETS[targets]:
+    if (chosen := _kin(kind, BY_TARGETS[targets])).name != BY_TARGETS[targets]:
         raise UserError(f"--targets={targets} does not fit the task {kind.name}. Leave it out.")
     return chosen
 
 
 def _kin(kind: Kind, name: str) -> Kind:
     """Returns the task of that name if the programs of `kind` serve it too, and else `kind`."""
-    is_served = kind.name == DEFAULT != name and name in OF_TARGETS.values()
+    is_served = kind.name == DEFAULT != name and name in BY_TARGETS.values()
     return find(name) if is_served else kind
 
 

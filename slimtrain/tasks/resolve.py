@@ -36,7 +36,7 @@ P = TypeVar("P", bound=Options)
 T = TypeVar("T")
 
 # These belong to one start of one process, so a resumed run does not take them from `run.yaml`.
-_OF_THIS_START = {*Deployment.declarations(), "train_dir"}
+_PER_PROCESS_FLAGS = {*Deployment.declarations(), "train_dir"}
 # These choose the images that a run holds back. Each has its value for a run that lacks it.
 _HOLDING_BACK = {"validation_fraction": 0.0, "group_by": None, "folds": None, "fold": None}
 
@@ -166,7 +166,7 @@ def _register_net(weights: Weights | None) -> None:
 
 def _how_the_run_read(kind: Kind, draft: Draft[Any], weights: Weights) -> Values:
     """Returns how the run read its data and its weights, and the settings of an export."""
-    fields = {*filter(draft.takes, splits.OF_THE_RUN)}
+    fields = {*filter(draft.takes, splits.READING_FLAGS)}
     fields -= {"mask_threshold"} if "label_map" in draft else set()
     fields |= {"moving_average_decay"} if weights.run and weights.run.won_by_averages else set()
     values = weights.run.values_of(kind.flags, fields) if weights.run else {}
@@ -202,7 +202,7 @@ def _resumed_flags(kind: Kind, draft: Draft[Training], weights: Weights) -> Valu
             f"{draft.options.train_dir} holds a run of {run.task}. Name another folder."
         )
     old_code.check_named(draft.options, run.flags.get("model_name"))
-    fields = kind.flags.declarations().keys() - _OF_THIS_START
+    fields = kind.flags.declarations().keys() - _PER_PROCESS_FLAGS
     # A whole command means what it says, as in slim. One without data only asks to go on.
     if "dataset_dir" in draft:
         chosen = kind.flags.by_field(run_flags.chosen(run.flags, run.origins))
@@ -240,7 +240,8 @@ def _tell_of_dropped(draft: Draft[Training], run: RunFile) -> None:
     dropped = [
         f"{draft.program.spelling(field)}={as_typed(value)}"
         for field, value in stated.items()
-        if field not in draft and field not in {*_OF_THIS_START, "checkpoint_path", "pretrained"}
+        if field not in draft
+        and field not in {*_PER_PROCESS_FLAGS, "checkpoint_path", "pretrained"}
         if value is not None
     ]
     if dropped:

@@ -12,7 +12,7 @@ from slimtrain.datasets.splits import group_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Options, run_flags
 from slimtrain.flags.train import Training
-from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.nets.registry import is_hub_model
 from slimtrain.storage import downloads, files, yaml_files
 
 NAME = "run.yaml"
@@ -68,7 +68,7 @@ class RunFile:
         origins = run_flags.origins(options, before.origins if before else None)
         fresh = list(fresh_scopes) or None
         name = flags.get("model_name")
-        net = nets.spec(name).record if name and is_of_a_hub(name) else None
+        net = nets.spec(name).record if name and is_hub_model(name) else None
         return cls(
             task,
             flags,

@@ -22,7 +22,7 @@ HELD_BACK_SHARE, MOST_HELD_BACK = 0.15, 5000
 # The fingerprints of so many images take a few seconds, which a start or a stop can wait for.
 QUICK_TO_READ = 10_000
 # The other verbs read data as the run did. Its targets hold the rest of that.
-OF_THE_RUN = (*Pixels.declarations(), *Labels.declarations(), "mask_threshold", "group_by")
+READING_FLAGS = (*Pixels.declarations(), *Labels.declarations(), "mask_threshold", "group_by")
 
 
 def open_dataset(

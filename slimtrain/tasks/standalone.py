@@ -20,10 +20,10 @@ from slimtrain.tasks.task import Task, with_methods
 from slimtrain.tasks.weights import Weights
 
 # Stands before the name of a net or a preprocessing that only the export holds.
-OF_EXPORT = "export:"
+EXPORT_PREFIX = "export:"
 _GRAPH = "preprocessing_graph"
 _NEEDING_THE_NET = ("end_point", "explain", "threshold", "reject")
-_OF_THE_INPUT = ("image_size", "image_width", "use_grayscale", "preprocessing_name")
+_INPUT_FLAGS = ("image_size", "image_width", "use_grayscale", "preprocessing_name")
 
 
 def preprocessing_graph(task: Task[Any]) -> dict[str, str]:
@@ -53,7 +53,7 @@ def runs_export(task: Task[Any]) -> bool:
         return False
     return (
         not weights.export.has_weights
-        or name.startswith(OF_EXPORT)
+        or name.startswith(EXPORT_PREFIX)
         or lacks_preprocessing(task.options, weights)
     )
 
@@ -65,7 +65,7 @@ def around_export(task: Task[Any]) -> Task[Any]:
     _refuse(task.options, _NEEDING_THE_NET, exported.path)
     _refuse(task.options, () if exported.metadata["quantized"] else ("quantize",), exported.path)
     if lacks_preprocessing(task.options, weights):
-        _refuse(task.options, _OF_THE_INPUT, exported.path)
+        _refuse(task.options, _INPUT_FLAGS, exported.path)
         task = with_methods(task, prepare=_stored_prepare(exported.metadata[_GRAPH]))
     loaded = exported.load()
     return task.with_model(loaded) if isinstance(loaded, keras.Model) else task.around(loaded)
@@ -75,10 +75,10 @@ def _prepares_by_code(options: Options) -> bool:
     """A recipe finds its preprocessing by the name of its net."""
     stated, fork = options.view(NetChoice), old_code.fork_of(options)
     name = stated.preprocessing_name or stated.model_name or ""
-    if fork and fork.has_preprocessing(name.removeprefix(old_code.OF_FORK)):
+    if fork and fork.has_preprocessing(name.removeprefix(old_code.FORK_PREFIX)):
         return True
     net = nets.spec(name) if name in nets.names() else None
-    return bool(net) and not (isinstance(net, NetSpec) and net.is_of_the_zoo)
+    return bool(net) and not (isinstance(net, NetSpec) and net.is_built_in)
 
 
 def lacks_preprocessing(options: Options, weights: Weights) -> bool:

@@ -83,7 +83,7 @@ def open_pretrained(options: Options, path_field: str) -> Weights | None:
         raise UserError("--pretrained needs to know the net. Add --model_name.")
     if getattr(options, path_field) and options.is_users(path_field):
         raise UserError("--pretrained and --checkpoint_path both name the weights. Drop one.")
-    net = net_registry.describe(name) if net_registry.is_of_a_hub(name) else nets.spec(name)
+    net = net_registry.describe(name) if net_registry.is_hub_model(name) else nets.spec(name)
     size: Any = stated.image_size or net.image_size
     height, width = net.sides(size)
     sides = height, stated.image_width or width

@@ -10,8 +10,8 @@ from slimtrain.flags.conversion import Conversion
 from slimtrain.flags.data import AnyMasks, Labels, MaskLabels, Pixels
 from slimtrain.flags.data_check import DataCheck
 
-OF_MASKS = set(AnyMasks.declarations())
-OF_READING = {*Labels.declarations(), *Pixels.declarations(), "group_by"}
+MASK_FLAGS = set(AnyMasks.declarations())
+READING_FLAGS = {*Labels.declarations(), *Pixels.declarations(), "group_by"}
 _KINDS = {"tags": datasets.Tags, "values": datasets.Values}
 
 
@@ -44,7 +44,7 @@ def open_dataset(
         of_masks: Those of the program's own flags that are only for masks.
         of_classes: Those that are only for a classifier's data.
     """
-    of_masks, of_classes = [*OF_MASKS, *of_masks], ["dataset_name", *of_classes]
+    of_masks, of_classes = [*MASK_FLAGS, *of_masks], ["dataset_name", *of_classes]
     targets = options.pick({"targets"} & options.declarations().keys())
 
     def open_as(kind: type[datasets.Targets] | None) -> datasets.Dataset:
@@ -53,13 +53,13 @@ def open_dataset(
             kind,
             dataset_name=options.dataset if kind is datasets.Masks else dataset_name,
             named_splits=options.splits or (),
-            **options.pick([*OF_READING, *MaskLabels.declarations()]),
+            **options.pick([*READING_FLAGS, *MaskLabels.declarations()]),
         )
 
     meant: type[datasets.Targets] | None = None
     if _has_any(options, [*of_classes, *targets, *Labels.declarations()]):
         meant = _KINDS.get(targets.get("targets", ""), datasets.Classes)
-    if _has_any(options, OF_MASKS if meant else of_masks):
+    if _has_any(options, MASK_FLAGS if meant else of_masks):
         meant = datasets.Masks
     # If it is the flags that are of the wrong kind, the error is to name them.
     try:

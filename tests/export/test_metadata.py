@@ -150,7 +150,7 @@ def assert_mediapipe_takes(path):
 @pytest.mark.parametrize("keeps_shape", [False, True])
 @pytest.mark.parametrize("method", ["bicubic", "bilinear"])
 def test_a_hub_models_steps_are_pillows(method, keeps_shape, monkeypatch):
-    monkeypatch.setattr(registry, "_OF_HUBS", {})
+    monkeypatch.setattr(registry, "_HUB_MODELS", {})
     record = nets.spec(str(REFERENCE / "hub/vit")).record
     registry.describe(
         "hf://a/b", record | {"method": method, "keeps_shape": keeps_shape, "kept_share": 0.8}

@@ -47,7 +47,7 @@ def sizes_among(defaults):
 
 def test_every_option_that_sets_the_size_of_a_net_has_a_limit():
     for spec in map(nets.spec, nets.names()):
-        for option in sizes_among(spec.options) if getattr(spec, "is_of_the_zoo", False) else ():
+        for option in sizes_among(spec.options) if getattr(spec, "is_built_in", False) else ():
             with pytest.raises(UserError, match=f"{option} is .* at most"):
                 nets.build(spec.name, 3, **{option: ABSURD})
     for option in sizes_among(dataclasses.asdict(ModelOptions())):

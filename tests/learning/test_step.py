@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from slimtrain import get_variables, learning, model_deploy, nets, optimizers
 from slimtrain.errors import UserError
+from slimtrain.layers.dropout_layers import Dropout
 from slimtrain.layers.kernels import Dense
-from slimtrain.layers.stochastic import Dropout
 from slimtrain.tasks.classification.classifier import loss_fn
 from slimtrain.tasks.verbs.train import precision
 from tests.support import assert_same_tensors, saved

@@ -77,7 +77,7 @@ def test_the_arguments_folder_modules_and_status_are_the_scripts(tmp_path):
                 "folders": [os.getcwd(), sys.path[0]],
                 "pickled": [small.Settings.__module__, cPickle.loads(pickled).depth],
                 "variables": [variable.op.type for variable in tf.global_variables()],
-                "parameters": tfprof.model_analyzer.print_model_analysis(session.graph).total_parameters,
+                "count": tfprof.model_analyzer.print_model_analysis(session.graph).total_parameters,
                 "queue": session.run(queue).tolist(),
             }
         with open("seen.json", "w") as file:
@@ -96,7 +96,7 @@ def test_the_arguments_folder_modules_and_status_are_the_scripts(tmp_path):
         "folders": [str(tmp_path), str(tmp_path / "code")],
         "pickled": ["nets.beside", 1],
         "variables": ["VariableV2"] * 2,
-        "parameters": 6,
+        "count": 6,
         "queue": [0, 1, 2],
     }
 
@@ -104,7 +104,7 @@ def test_the_arguments_folder_modules_and_status_are_the_scripts(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_script_as_it_ends_python(number, tmp_path):
-    code = f"import signal\nsignal.signal(2, signal.default_int_handler)\nsignal.raise_signal({number})"
+    code = f"from signal import *\nsignal(2, default_int_handler)\nraise_signal({number})"
     assert run(write(tmp_path / "a.py", code), cwd=tmp_path).returncode == -number
 
 

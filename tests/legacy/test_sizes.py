@@ -67,7 +67,7 @@ def test_a_net_fn_takes_the_size_of_its_checkpoints_graph(tmp_path):
 )
 def test_the_pooling_window_tells_a_size_that_was_lost(side, padding, channels, size, tmp_path):
     path = shapeless(tmp_path / "graph.pb", window(side), padding, channels)
-    net = GraphBackbone.of(SavedGraph.open(path))
+    net = GraphBackbone.between(SavedGraph.open(path))
     assert (net.image_size, net.channels, net.num_classes) == (size, channels, 4)
 
 

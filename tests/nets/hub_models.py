@@ -1,4 +1,4 @@
-"""Folders of hub models with seeded weights, for which `tests/reference/hub` has PyTorch's answer."""
+"""Folders of hub models with seeded weights, whose answers `tests/reference/hub` holds."""
 
 import json
 import lzma

@@ -29,7 +29,7 @@ QUICK = ("resnet10t", "mobilenetv3_small_050", "mobilenetv4_conv_small_050")
 
 @pytest.fixture(autouse=True)
 def no_model_is_known(monkeypatch):
-    monkeypatch.setattr(registry, "_OF_HUBS", {})
+    monkeypatch.setattr(registry, "_HUB_MODELS", {})
 
 
 def gap(name, key, side):
@@ -114,7 +114,7 @@ def test_a_run_stands_alone(kind, width, format, photos, tmp_path):
     if format == "tflite":
         tasks.train("classification", **flags, train_dir=tmp_path / "whole", max_number_of_steps=2)
     shutil.rmtree(model)
-    registry._OF_HUBS.clear()
+    registry._HUB_MODELS.clear()
     if format == "tflite":
         tasks.train("classification", train_dir=run, max_number_of_steps=2)
         assert_same_tensors(saved(run), saved(tmp_path / "whole"))
@@ -122,7 +122,7 @@ def test_a_run_stands_alone(kind, width, format, photos, tmp_path):
     image, path = photos / "train" / "red" / "0.png", tmp_path / f"m.{format}"
     (ours,) = tasks.predict(checkpoint_path=run, images=image)
     tasks.export(checkpoint_path=run, format=format, output_file=path)
-    registry._OF_HUBS.clear()
+    registry._HUB_MODELS.clear()
     (theirs,) = tasks.predict(checkpoint_path=path, images=image)
     np.testing.assert_allclose(theirs.outputs["logits"], ours.outputs["logits"], atol=1e-5)
     assert path.is_dir() or str(tmp_path).encode() not in path.read_bytes()
@@ -135,7 +135,7 @@ def test_the_revision_is_recorded_and_a_later_run_needs_no_hub(photos, tmp_path,
     tasks.train("classification", **flags, pretrained=True, train_dir=tmp_path / "a")
     assert yaml.safe_load((tmp_path / "a" / "run.yaml").read_text())["net"]["revision"] == "0123abc"
     monkeypatch.delattr(huggingface_hub, "hf_hub_download")
-    registry._OF_HUBS.clear()
+    registry._HUB_MODELS.clear()
     tasks.train("classification", **flags, checkpoint_path=tmp_path / "a", train_dir=tmp_path / "b")
     assert_same_tensors(saved(tmp_path / "b"), saved(tmp_path / "a"))
 

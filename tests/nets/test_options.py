@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from slimtrain import layers, nets, variables
 from slimtrain.errors import UserError
-from slimtrain.layers.stochastic import DropPath
+from slimtrain.layers.dropout_layers import DropPath
 from tests.nets.recipes import load_case, recipe_images, recipe_net
 from tests.support import relative_error
 

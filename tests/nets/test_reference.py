@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from slimtrain import layers, nets, variables
-from slimtrain.layers.stochastic import Dropout
+from slimtrain.layers.dropout_layers import Dropout
 from tests.nets.recipes import NAMES, load_case, load_recipe_weights, recipe_images
 from tests.reference import recipe
 from tests.support import reference, relative_error

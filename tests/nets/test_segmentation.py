@@ -11,8 +11,8 @@ import yaml
 
 from slimtrain import layers, learning, nets, optimizers, variables
 from slimtrain.errors import UserError
+from slimtrain.layers.dropout_layers import DropPath
 from slimtrain.layers.kernels import Conv
-from slimtrain.layers.stochastic import DropPath
 from slimtrain.nets import segmentation
 from slimtrain.nets.segmentation import ModelOptions
 from slimtrain.nets.segmentation.image_level import WindowMean

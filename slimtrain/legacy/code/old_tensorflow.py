@@ -96,7 +96,8 @@ def tensorflow(flags: types.ModuleType, slim: Callable[[str], Any]) -> Overlay:
         "estimator": lambda: Overlay(
             "estimator",
             Absent(
-                "`tf.estimator` is gone. Call its model function from a `Session`, or give its net to --net_fn."
+                "`tf.estimator` is gone. Call its model function from a `Session`, or give its "
+                "net to --net_fn."
             ),
             ModeKeys=modes,
         ),

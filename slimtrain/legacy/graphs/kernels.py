@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from slimtrain import internals
-from slimtrain.layers import detours
+from slimtrain.layers import onednn_workaround
 
 Attributes = dict[str, Any]
 
@@ -79,8 +79,8 @@ def _with_channels_last(
 def _convolution(op: tf.Operation, inputs: list[tf.Tensor], attributes: Attributes) -> Any:
     (x, kernel), padding = inputs, attributes["padding"].decode()
     is_usual = max(attributes["dilations"]) == 1 and padding != "EXPLICIT"
-    if is_usual and detours.is_one_image_on_onednn(x) and x.shape[3] == kernel.shape[2]:
-        return [detours.conv_as_one_frame(x, kernel, attributes["strides"][1:3], padding)]
+    if is_usual and onednn_workaround.is_one_image_on_onednn(x) and x.shape[3] == kernel.shape[2]:
+        return [onednn_workaround.conv_as_one_frame(x, kernel, attributes["strides"][1:3], padding)]
     return run_unchanged(op, inputs, attributes)
 
 

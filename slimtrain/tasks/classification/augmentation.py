@@ -8,7 +8,7 @@ import tensorflow as tf
 from slimtrain import datasets
 from slimtrain.errors import UserError
 from slimtrain.flags.classification import Augmentation
-from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.nets.registry import is_hub_model
 from slimtrain.preprocessing import gentle, mixup, ops, stages, vgg
 from slimtrain.preprocessing.rand_augment import rand_augment
 from slimtrain.tasks.classification.net_source import Net
@@ -32,7 +32,7 @@ def on_host(net: Net, rounds: bool) -> datasets.Transform | None:
     if (
         net.options.channels != 3
         or net.options.is_video_model
-        or not (family := stages.Stages.of(net.family))
+        or not (family := stages.Stages.for_family(net.family))
     ):
         return None
 
@@ -73,7 +73,7 @@ def _augmented(net: Net, finish: Callable[..., datasets.Example]) -> datasets.Tr
 
 def _without_margin(family: str, size: int) -> dict[str, Any]:
     """Evaluation cuts off a margin. After a crop, that would make all that is trained on larger."""
-    if family == "inception" or is_of_a_hub(family):
+    if family == "inception" or is_hub_model(family):
         return {"crop_image": False}
     return {"resize_side_min": max(size, vgg.USUAL_CROP)} if family in ("densenet", "vgg") else {}
 
@@ -101,7 +101,7 @@ def on_device(net: Net, batch: datasets.Example, num_classes: int) -> datasets.E
     """Completes a batch that was prepared in stages."""
     if _DRAWS not in batch:
         return batch
-    family = stages.Stages.of(net.family)
+    family = stages.Stages.for_family(net.family)
     assert family
     images = family.on_device(tf.cast(batch["image"], tf.float32), batch[_DRAWS])
     whole = {k: x for k, x in batch.items() if k not in (_DRAWS, _MIXING)} | {"image": images}

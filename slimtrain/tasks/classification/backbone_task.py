@@ -20,7 +20,7 @@ from slimtrain.flags.draft import Values as FlagValues
 from slimtrain.flags.export import Export
 from slimtrain.learning.gradients import WATCHED
 from slimtrain.model_deploy import InputContext
-from slimtrain.nets.registry import brought_weights, is_of_a_hub
+from slimtrain.nets.registry import brought_weights, is_hub_model
 from slimtrain.tasks import old_code
 from slimtrain.tasks.answers import Values
 from slimtrain.tasks.classification import (
@@ -81,7 +81,7 @@ class BackboneTask(Task[ClassifierTraining]):
         told = self.targets
         head = errors.counted(told.count, told.singular, told.plural) if told.count else "no head"
         size = " x ".join(map(str, dict.fromkeys(self.sides)))
-        family = "its own" if is_of_a_hub(self.family) else self.family
+        family = "its own" if is_hub_model(self.family) else self.family
         return f"{self.backbone.name}, {head}, {size} pixels, {family} preprocessing"
 
     @classmethod
@@ -202,8 +202,7 @@ class BackboneTask(Task[ClassifierTraining]):
             self.options, self.targets.count, arguments["batch_size"]
         )
         arguments |= {"num_readers": self.options.num_readers, "batch_transform": mix}
-        config = self.run.replicas.config
-        is_accelerated = bool(config.gpus or config.is_tpu)
+        is_accelerated = self.run.replicas.config.has_accelerator
         # The parts of an accumulated batch would each be mixed by themselves.
         is_wanted = (is_accelerated or self.options.jit_compile) and not (
             mix and self.run.step.parts > 1
@@ -273,7 +272,7 @@ class BackboneTask(Task[ClassifierTraining]):
 
     def exportable(self, options: Export) -> export.Exportable:
         assert isinstance(options, programs.ClassifierExport)
-        name = "hub" if is_of_a_hub(self.family) else self.family
+        name = "hub" if is_hub_model(self.family) else self.family
         settings = {"quantize": options.quantize} | self.settings
         if options.format not in ("tflite", "onnx"):
             settings |= self.options.pick(["checkpoint_scope"])

@@ -12,7 +12,7 @@ from slimtrain.console import log
 from slimtrain.datasets.readers.store import GraphArray
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.layers.batch_norms import batch_norms
-from slimtrain.layers.stochastic import Dropout
+from slimtrain.layers.dropout_layers import Dropout
 from slimtrain.model_deploy import InputContext
 from slimtrain.tasks.classification.head import Head
 from slimtrain.tasks.task import Task

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import layers, nets
-from slimtrain.layers.stochastic import Dropout
+from slimtrain.layers.dropout_layers import Dropout
 
 # The weight of the squared kernel, against the loss summed over the examples, for features whose
 # mean square is 1.

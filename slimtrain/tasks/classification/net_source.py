@@ -17,11 +17,11 @@ from slimtrain.legacy import graph_backbone
 from slimtrain.legacy.code_backbone import CodeBackbone
 from slimtrain.legacy.graph_backbone import GraphBackbone
 from slimtrain.legacy.graphs.saved import SavedGraph
-from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.nets.registry import is_hub_model
 from slimtrain.storage import files
 from slimtrain.tasks import old_code
-from slimtrain.tasks.old_code import OF_FORK, OF_FUNCTION
-from slimtrain.tasks.standalone import OF_EXPORT
+from slimtrain.tasks.old_code import FORK_PREFIX, FUNCTION_PREFIX
+from slimtrain.tasks.standalone import EXPORT_PREFIX
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,7 +79,7 @@ class Net:
 def backbone(options: Any) -> nets.Backbone:
     """Returns the net of options that have the flags of `Model`."""
     old_code.check_named(options)
-    if options.model_name.startswith(OF_EXPORT):
+    if options.model_name.startswith(EXPORT_PREFIX):
         return _ExportedNet(name=plain(options.model_name), scope="", image_size=0)
     name, is_named = plain(options.model_name), "model_name" in options.origins
     if function := old_code.function_of(options):
@@ -100,10 +100,10 @@ def backbone(options: Any) -> nets.Backbone:
 def is_at_hand(draft: Draft[Any]) -> bool:
     """Whether the command names the code or the graph that its `model_name` needs."""
     name = draft.get("model_name") or ""
-    if name.startswith((OF_FUNCTION, OF_FORK)):
+    if name.startswith((FUNCTION_PREFIX, FORK_PREFIX)):
         return bool(draft.get(name.partition(":")[0]))
     is_graph = name == graph_backbone.NAME and bool(draft.get("graph"))
-    return is_graph or name in nets.names() or is_of_a_hub(name) or bool(draft.get("slim_dir"))
+    return is_graph or name in nets.names() or is_hub_model(name) or bool(draft.get("slim_dir"))
 
 
 def graph_net(path: str | None, input_node: str | None, output_node: str | None) -> GraphBackbone:
@@ -123,17 +123,17 @@ def recorded_name(draft: Draft[Any], _: object) -> Values:
 
 def plain(name: str) -> str:
     """Returns a recorded name as a user gives it."""
-    return name.removeprefix(OF_EXPORT).removeprefix(OF_FUNCTION).removeprefix(OF_FORK)
+    return name.removeprefix(EXPORT_PREFIX).removeprefix(FUNCTION_PREFIX).removeprefix(FORK_PREFIX)
 
 
 def family(options: Any) -> str:
     """Returns the name of the preprocessing. A fork's own is marked as such."""
     net, stated = backbone(options), options.preprocessing_name
-    if stated and stated.startswith(OF_EXPORT):
+    if stated and stated.startswith(EXPORT_PREFIX):
         return plain(stated)
     name, fork = plain(stated or net.name), old_code.fork_of(options)
     if fork and fork.has_preprocessing(name):
-        return OF_FORK + name
+        return FORK_PREFIX + name
     if stated:
         return preprocessing.family(stated)
     return nets.spec(name).preprocessing if fork and name in nets.names() else net.preprocessing
@@ -141,7 +141,7 @@ def family(options: Any) -> str:
 
 def jpeg_decoding(draft: Draft[Any], _: object) -> Values:
     """A hub's models have learned from Pillow's pixels, and answer otherwise on TensorFlow's."""
-    return {"exact_jpeg": True} if is_of_a_hub(draft.get("model_name") or "") else {}
+    return {"exact_jpeg": True} if is_hub_model(draft.get("model_name") or "") else {}
 
 
 def is_same_family(first: str, second: str) -> bool:
@@ -157,11 +157,11 @@ def get_preprocessing(
     options: Any, name: str, is_training: bool, use_grayscale: bool
 ) -> Callable[..., tf.Tensor]:
     """Returns what `preprocessing.get_preprocessing` does, for a name that `family` gave."""
-    if name.startswith(OF_FORK) and (fork := old_code.fork_of(options)):
+    if name.startswith(FORK_PREFIX) and (fork := old_code.fork_of(options)):
         return fork.preprocessing(plain(name), is_training, use_grayscale)
     return preprocessing.get_preprocessing(name, is_training, use_grayscale)
 
 
 @functools.lru_cache(2)
 def _graph_net(path: str, input_node: str | None, output_node: str | None, _: str) -> GraphBackbone:
-    return GraphBackbone.of(SavedGraph.open(path), input_node, output_node)
+    return GraphBackbone.between(SavedGraph.open(path), input_node, output_node)

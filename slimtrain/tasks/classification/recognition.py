@@ -144,7 +144,7 @@ def _sides_in(path: str, _: str) -> tuple[int, int] | None:
         saved = SavedGraph.open(path)
         if sides := input_size.at_first_layer(saved):
             return sides
-        if size := GraphBackbone.of(saved).image_size:
+        if size := GraphBackbone.between(saved).image_size:
             return size, size
     return None
 

@@ -22,7 +22,7 @@ from slimtrain.tasks.weights import Weights
 # The options by which the nets leave out their auxiliary heads, which only training uses.
 AUXILIARY_HEADS = ("create_aux_logits", "use_aux_head")
 CHOOSING = ("graph", "input_node", "output_node")
-_OF_A_KNOWN_NET = ("model_name", "model_options", "checkpoint_scope")
+_KNOWN_NET_FLAGS = ("model_name", "model_options", "checkpoint_scope")
 
 
 def find(draft: Draft[Any], checkpoint: Checkpoint) -> tuple[GraphBackbone | None, dict[str, Any]]:
@@ -35,11 +35,11 @@ def find(draft: Draft[Any], checkpoint: Checkpoint) -> tuple[GraphBackbone | Non
         _check_chosen(draft, checkpoint, path)
     if not path:
         return None, {}
-    is_named = not is_chosen and any(map(draft.get, _OF_A_KNOWN_NET))
+    is_named = not is_chosen and any(map(draft.get, _KNOWN_NET_FLAGS))
     is_frozen = checkpoint.format == "GraphDef"
     if is_named and (checkpoint.fault or not is_frozen):
         return None, {}
-    found = nets.identify(checkpoint.shapes, *map(draft.get, _OF_A_KNOWN_NET[:2] * is_named))
+    found = nets.identify(checkpoint.shapes, *map(draft.get, _KNOWN_NET_FLAGS[:2] * is_named))
     is_whole = not is_chosen and found and not other_kernels(checkpoint, checkpoint.shapes, found)
     if is_whole and not is_frozen:
         return None, {}

@@ -12,7 +12,7 @@ from slimtrain.flags.classification import ClassifierTraining, Model
 from slimtrain.flags.draft import Completed, Values
 from slimtrain.layers.scope import join
 from slimtrain.legacy.code_backbone import CodeBackbone
-from slimtrain.nets.registry import is_of_a_hub
+from slimtrain.nets.registry import is_hub_model
 from slimtrain.tasks import old_code, registry, run_file, standalone
 from slimtrain.tasks.classification import net_source, recognition, stored_graph
 from slimtrain.tasks.option_sources import inherited_flags
@@ -45,7 +45,7 @@ def starting_flags(draft: Draft[ClassifierTraining], weights: Weights | None) ->
         theirs = {field: net_source.plain(name) for field, name in theirs.items() if name}
         is_same_net = theirs.pop("model_name", None) == net_source.backbone(options).name
         return theirs if is_same_net else values
-    if run and run.task in registry.OF_TARGETS.values():
+    if run and run.task in registry.BY_TARGETS.values():
         # The label offset belongs to that run's data.
         fields = Model.declarations().keys() - {"labels_offset"}
         return _with_same_net(draft, run.values_of(ClassifierTraining, fields))
@@ -73,7 +73,7 @@ def left_to_export(draft: Draft[Any], weights: Weights) -> Values:
     if net_source.is_at_hand(draft) and not is_stored:
         return {}
     fields = ("model_name", "preprocessing_name") if is_stored else ("model_name",)
-    marked = {field: Completed(standalone.OF_EXPORT + draft.get(field)) for field in fields}
+    marked = {field: Completed(standalone.EXPORT_PREFIX + draft.get(field)) for field in fields}
     # A graph's input need not be square, and no flag records that.
     port = weights.export.metadata.get("mediapipe") or weights.export.metadata["input"]
     return {**marked, "image_width": port["shape"][-2]}
@@ -82,7 +82,7 @@ def left_to_export(draft: Draft[Any], weights: Weights) -> Values:
 def trained_flags(draft: Draft[Any], weights: Weights) -> Values:
     """Returns a trained net's logits and channels, and what its names and shapes tell besides."""
     run, checkpoint = weights.run, weights.checkpoint
-    is_standalone = (draft.get("model_name") or "").startswith(standalone.OF_EXPORT)
+    is_standalone = (draft.get("model_name") or "").startswith(standalone.EXPORT_PREFIX)
     if run and (is_standalone or not draft.get("checkpoint_scope")):
         values = {"num_logits": run.num_classes, "channels": run.channels}
     else:
@@ -178,7 +178,7 @@ def _counts(logits: int, channels: int) -> dict[str, Any]:
 def _detect(draft: Draft[Any], checkpoint: checkpoints.Checkpoint) -> dict[str, Any]:
     """Returns the numbers of logits and of channels, and the flags that the checkpoint shows."""
     name, stated = draft.get("model_name"), draft.get("model_options") or {}
-    if isinstance(checkpoint, InMemory) or is_of_a_hub(name or ""):
+    if isinstance(checkpoint, InMemory) or is_hub_model(name or ""):
         logits = join(nets.spec(name).scope, "logits/biases")
         return _counts(checkpoint.shapes.get(logits, (0,))[0], 3)
     if not _names_code(draft):

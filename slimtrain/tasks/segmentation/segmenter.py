@@ -75,7 +75,7 @@ class Segmenter(Task[SegmentationTraining]):
     @classmethod
     def inherited_flags(cls) -> Collection[str]:
         sizes = "largest_side", "data_size"
-        return [*stored_model.OF_THE_MODEL, *deeplab_model.BATCH_NORM_FLAGS, *sizes]
+        return [*stored_model.MODEL_FLAGS, *deeplab_model.BATCH_NORM_FLAGS, *sizes]
 
     @classmethod
     def option_sources(cls) -> OptionSources:

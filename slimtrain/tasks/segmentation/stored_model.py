@@ -21,7 +21,7 @@ from slimtrain.tasks.segmentation import detection
 from slimtrain.tasks.weights import Misfit, Weights
 
 TASK = "segmentation"
-OF_THE_MODEL = (*Model.declarations(), "crop_size")
+MODEL_FLAGS = (*Model.declarations(), "crop_size")
 
 
 def starting_flags(draft: Draft[SegmentationTraining], weights: Weights | None) -> Values:
@@ -36,7 +36,7 @@ def starting_flags(draft: Draft[SegmentationTraining], weights: Weights | None) 
     if not weights or ("model_variant" in draft and not options.preset):
         return {}
     if (run := weights.run) and run.task == TASK:
-        return _at_own_stride(draft, run, run.values_of(SegmentationTraining, OF_THE_MODEL))
+        return _at_own_stride(draft, run, run.values_of(SegmentationTraining, MODEL_FLAGS))
     found = detection.detect(weights.checkpoint.shapes, options.output_stride)
     found = found or (detection.backbone_in(weights.checkpoint.shapes) if options.preset else None)
     return _detected_flags(draft, found) if found else {}

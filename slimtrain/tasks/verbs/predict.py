@@ -22,7 +22,7 @@ from slimtrain.tasks.answers import Answer
 from slimtrain.tasks.registry import Kind
 from slimtrain.tasks.task import Task
 
-_OF_SOME_ANSWERS = ("top_k", "labels_file", "output_dir")
+_ANSWER_FLAGS = ("top_k", "labels_file", "output_dir")
 
 
 def predict(
@@ -74,7 +74,7 @@ def load(kind: Kind | None, command: Command) -> tuple[Task[Any], Prediction, De
     kind = registry.for_weights(weights, kind)
     draft = resolve.begin(kind, kind.prediction_flags, command)
     task, options = resolve.finish(kind, *resolve.for_trained(kind, draft, weights), weights)
-    unused = [name for name in _OF_SOME_ANSWERS if name not in task.answer_kind.flags]
+    unused = [name for name in _ANSWER_FLAGS if name not in task.answer_kind.flags]
     options.refuse(unused, "on this model's answers")
     _check_table(options.output_file, task.answer_kind.suffixes)
     log.info("Model: %s.", task)

@@ -32,7 +32,7 @@ from slimtrain.tasks.verbs import plan
 
 _PROFILED_STEPS = 10
 # Workers may differ in these alone.
-_OF_THIS_WORKER = {
+_PER_WORKER_FLAGS = {
     *("task", "job_name", "worker_hosts", "ps_hosts", "worker_replicas", "cluster_timeout_secs"),
     *("train_dir", "dataset_dir", "checkpoint_path", "num_readers", "num_preprocessing_threads"),
 }
@@ -341,6 +341,6 @@ def _check_same_run(task: Task[Any]) -> None:
 def _agree(task: Task[Any], source: datasets.Source, config: DeploymentConfig) -> None:
     """Refuses a job whose workers have other flags or other data."""
     values = (task.options.values() | task.targets.flags).items()
-    flags = {f"--{name}": value for name, value in values if name not in _OF_THIS_WORKER}
+    flags = {f"--{name}": value for name, value in values if name not in _PER_WORKER_FLAGS}
     config.check_same(flags, "Start every worker with the same flags.")
     config.check_same({"the data": source.fingerprint}, "Give every worker the same --dataset_dir.")

@@ -11,12 +11,12 @@ from slimtrain.datasets import checks
 from slimtrain.datasets.splits import split_names
 from slimtrain.flags.data_check import DataCheck, Samples, WrongLabels
 from slimtrain.flags.segmentation import Augmentation
-from slimtrain.report import doubt_page
+from slimtrain.report import wrong_labels_page
 from slimtrain.storage import csv_files, files
 from slimtrain.tools import any_data
 from slimtrain.tools.check_data import sheet, summary, survey, wrong_labels
 
-_OF_DOUBTS = "wrong_labels.csv", "wrong_labels.html"
+_WRONG_LABEL_FILES = "wrong_labels.csv", "wrong_labels.html"
 
 
 def check(options: DataCheck) -> int:
@@ -47,11 +47,13 @@ def check(options: DataCheck) -> int:
     console.show(f"\n{summary.text(surveys, problems)}\n")
     if backbone:
         doubts = wrong_labels.find(backbone, dataset, source := sources[0])
-        table, page = (os.path.join(directory, name) for name in _OF_DOUBTS)
+        table, page = (os.path.join(directory, name) for name in _WRONG_LABEL_FILES)
         _write(table, wrong_labels.HEADER, wrong_labels.rows_of(doubts, source))
         name_of = functools.partial(survey.class_name, source)
-        doubt_page.write(page, doubts, source, name_of, dataset.root, backbone.options.model_name)
-        written += _OF_DOUBTS
+        wrong_labels_page.write(
+            page, doubts, source, name_of, dataset.root, backbone.options.model_name
+        )
+        written += _WRONG_LABEL_FILES
         console.show(f"{wrong_labels.text(doubts, source)}\n")
     log.info("Wrote to %s: %s.", directory, ", ".join(written))
     return int(any(problem.kind not in survey.HARMLESS for problem in problems))

@@ -10,7 +10,7 @@ from slimtrain import datasets, errors, evaluation
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.flags.data_check import DataCheck, Samples, WrongLabels
-from slimtrain.report.doubt_page import Doubt
+from slimtrain.report.wrong_labels_page import SuspectLabel
 from slimtrain.tasks import calls, splits
 from slimtrain.tasks.classification import features, head
 from slimtrain.tasks.classification.backbone_task import FEATURES
@@ -42,7 +42,7 @@ def backbone(options: DataCheck, source: datasets.Source) -> Task[Any] | None:
     return task
 
 
-def find(task: Task[Any], dataset: datasets.Dataset, source: datasets.Source) -> list[Doubt]:
+def find(task: Task[Any], dataset: datasets.Dataset, source: datasets.Source) -> list[SuspectLabel]:
     """Returns the judgement of each image's label, the least likely first."""
     folds = dataset.folds(source, FOLDS)
     log.info("Computing the features of %s.", errors.counted(source.num_examples, "image"))
@@ -65,7 +65,7 @@ def find(task: Task[Any], dataset: datasets.Dataset, source: datasets.Source) ->
     return doubts
 
 
-def judge(rows: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> list[Doubt]:
+def judge(rows: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> list[SuspectLabel]:
     """Predicts each fold from the others. Returns its doubts, the least likely label first."""
     # They take a second to load.
     from sklearn.exceptions import ConvergenceWarning
@@ -73,7 +73,7 @@ def judge(rows: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> list[Doubt
 
     rows = rows - rows.mean(0)
     rows /= np.sqrt(rows.var(0).mean()) or 1.0
-    doubts: list[Doubt] = []
+    doubts: list[SuspectLabel] = []
     for fold in np.unique(folds):
         known = folds != fold
         judged = np.flatnonzero(~known & np.isin(labels, labels[known]))
@@ -89,18 +89,18 @@ def judge(rows: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> list[Doubt
         shares = fit.predict_proba(rows[judged])
         own = shares[np.arange(len(judged)), np.searchsorted(fit.classes_, labels[judged])]
         columns = judged, labels[judged], own, fit.classes_[shares.argmax(1)], shares.max(1)
-        doubts += map(Doubt, *(column.tolist() for column in columns))
+        doubts += map(SuspectLabel, *(column.tolist() for column in columns))
     return sorted(doubts, key=lambda doubt: (doubt.probability, doubt.example))
 
 
-def rows_of(doubts: Sequence[Doubt], source: datasets.Source) -> Iterator[tuple[Any, ...]]:
+def rows_of(doubts: Sequence[SuspectLabel], source: datasets.Source) -> Iterator[tuple[Any, ...]]:
     """Yields the rows of a table under `HEADER`."""
     for index, label, probability, likeliest, highest in doubts:
         given, said = class_name(source, label), class_name(source, likeliest)
         yield source.name_of(index), given, round(probability, 6), said, round(highest, 6)
 
 
-def text(doubts: Sequence[Doubt], source: datasets.Source) -> str:
+def text(doubts: Sequence[SuspectLabel], source: datasets.Source) -> str:
     """Returns the first of the images that look like another class, for a terminal."""
     lines = [
         f"{file}: {given} ({probability:.1%}), but looks like {said} ({highest:.0%})"

@@ -6,7 +6,7 @@ from slimtrain.errors import UserError
 from slimtrain.flags.conversion import Conversion, ImageNet, WakeWords
 from slimtrain.storage import files
 from slimtrain.tools import any_data
-from slimtrain.tools.any_data import OF_MASKS, OF_READING
+from slimtrain.tools.any_data import MASK_FLAGS, READING_FLAGS
 from slimtrain.tools.convert import (
     class_records,
     imagenet,
@@ -22,20 +22,22 @@ _DOWNLOADS = {
     "mnist": (slim_datasets.mnist, ("train", "test")),
     "visualwakewords": (wake_words.wake_words, ("train", "val")),
 }
-_OF_WAKE_WORDS = set(WakeWords.declarations())
-_OF_IMAGENET = set(ImageNet.declarations())
+_WAKE_WORD_FLAGS = set(WakeWords.declarations())
+_IMAGENET_FLAGS = set(ImageNet.declarations())
 
 
 def convert(options: Conversion) -> None:
     if not options.output_dir:
         _download(options)
         return
-    options.refuse({"data_url", *_OF_WAKE_WORDS}, "with --output_dir, which downloads nothing")
+    options.refuse({"data_url", *_WAKE_WORD_FLAGS}, "with --output_dir, which downloads nothing")
     is_imagenet = options.dataset_name == "imagenet" and imagenet.is_by_synset(options.dataset_dir)
     if not is_imagenet:
-        options.refuse(_OF_IMAGENET, "without --dataset_name=imagenet and train/<synset> folders")
+        options.refuse(
+            _IMAGENET_FLAGS, "without --dataset_name=imagenet and train/<synset> folders"
+        )
     if is_imagenet:
-        options.refuse({*OF_MASKS, *OF_READING}, "on ImageNet's folders")
+        options.refuse({*MASK_FLAGS, *READING_FLAGS}, "on ImageNet's folders")
         dataset = imagenet.from_folders(options)
     else:
         sources = any_data.open_splits(options, class_records.read_as(options))
@@ -62,9 +64,9 @@ def _download(options: Conversion) -> None:
         )
     if not options.dataset_dir:
         raise UserError("the records need a folder. Name it with --dataset_dir.")
-    unused = {"data_url"} if name == "visualwakewords" else _OF_WAKE_WORDS
+    unused = {"data_url"} if name == "visualwakewords" else _WAKE_WORD_FLAGS
     options.refuse(
-        {"splits", "validation_fraction", *OF_MASKS, *OF_READING, *_OF_IMAGENET, *unused},
+        {"splits", "validation_fraction", *MASK_FLAGS, *READING_FLAGS, *_IMAGENET_FLAGS, *unused},
         f"on a download of {name}",
     )
     directory, (fetch, splits) = files.normalize(options.dataset_dir), _DOWNLOADS[name]

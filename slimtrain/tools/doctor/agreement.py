@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from slimtrain import checkpoints, errors, layers, learning, losses, optimizers
-from slimtrain.layers.stochastic import Dropout
+from slimtrain.layers.dropout_layers import Dropout
 from slimtrain.learning import gradients
 from slimtrain.model_deploy import DeploymentConfig, devices
 from slimtrain.tools.doctor import Finding

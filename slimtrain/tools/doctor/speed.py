@@ -72,7 +72,9 @@ def _input_throughput(
     options: Doctor, config: DeploymentConfig, source: datasets.Source, side: int
 ) -> float:
     prepare = preprocessing.get_preprocessing(options.model_name, is_training=True)
-    staged = (config.gpus or config.is_tpu) and Stages.of(preprocessing.family(options.model_name))
+    staged = (config.gpus or config.is_tpu) and Stages.for_family(
+        preprocessing.family(options.model_name)
+    )
 
     def transform(example: datasets.Example, seed: tf.Tensor) -> datasets.Example:
         image = example["image"]

@@ -17,7 +17,7 @@ _allowed = contextvars.ContextVar("detours_allowed", default=True)
 
 
 @contextlib.contextmanager
-def without_detours() -> Iterator[None]:
+def without_workaround() -> Iterator[None]:
     """Turns the workaround off in the block, so that exported graphs hold plain `Conv2D`."""
     token = _allowed.set(False)
     try:

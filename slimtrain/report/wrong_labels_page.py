@@ -11,7 +11,7 @@ from slimtrain.storage import files
 MOST_SHOWN = 96
 
 
-class Doubt(NamedTuple):
+class SuspectLabel(NamedTuple):
     """An example, its label and the likeliest one, each with its probability."""
 
     example: int
@@ -23,7 +23,7 @@ class Doubt(NamedTuple):
 
 def write(
     path: str,
-    doubts: Sequence[Doubt],
+    doubts: Sequence[SuspectLabel],
     source: datasets.Source,
     name_of: Callable[[int], str],
     root: str,

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from slimtrain.layers.detours import without_detours
 from slimtrain.layers.kernels import Conv
+from slimtrain.layers.onednn_workaround import without_workaround
 
 
 @pytest.mark.parametrize(("stride", "padding"), [(1, "SAME"), (2, "SAME"), (2, "VALID")])
@@ -22,7 +22,7 @@ def test_one_image_gets_the_values_and_gradients_of_the_plain_op(stride, padding
         graph = tf.function(lambda: layer(x)).get_concrete_function().graph
         return {op.type for op in graph.get_operations()}
 
-    with without_detours():
+    with without_workaround():
         plain, plain_ops = run(), ops()
     assert ("Conv3D" in ops(), "Conv3D" in plain_ops) == (True, False)
     for actual, expected in zip(run(), plain, strict=True):
