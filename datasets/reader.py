@@ -108,3 +108,26 @@ class _Subset(Reader):
 def as_reader(reader: Any) -> Reader:
     """Gives an object with the four required methods the rest of a `Reader`'s."""
     return reader if isinstance(reader, Reader) else _Subset(reader, np.arange(len(reader)))
+
+
+class ArrayList(Reader):
+    """Examples in memory. Their arrays may differ in their first two axes."""
+
+    def __init__(self, examples: Sequence[dict[str, np.ndarray]]) -> None:
+        self._examples = examples
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def name_of(self, index: int) -> str:
+        return f"example {index}"
+
+    def read(self, index: tf.Tensor) -> Example:
+        first = self._examples[0]
+        fetch = tf.autograph.experimental.do_not_convert(lambda i: [*self._examples[i].values()])
+        arrays = tf.numpy_function(fetch, [index], [x.dtype for x in first.values()], False)
+        shapes = ([None, None, *x.shape[2:]] for x in first.values())
+        return dict(zip(first, map(tf.ensure_shape, arrays, shapes), strict=True))
+
+    def read_slowly(self, index: int) -> dict[str, np.ndarray]:
+        return self._examples[index]

@@ -11,6 +11,7 @@ class NetChoice(Options):
     """Each field is the flag of that name, or unset for a task that has no such flag."""
 
     model_name: str | None = None
+    model_variant: str | None = None
     preprocessing_name: str | None = None
     image_size: int | tuple[int, int] | None = None
     image_width: int | None = None
@@ -22,3 +23,8 @@ class NetChoice(Options):
     slim_dir: str | None = None
     fork_flags: dict[str, Any] | None = None
     graph: str | None = None
+
+    @property
+    def name(self) -> str | None:
+        """The net of a classifier, or the backbone of a segmenter."""
+        return self.model_name or self.model_variant

@@ -19,6 +19,7 @@ _DATA = "DeepLab's records, images/ beside masks/, or the folder of VOC, Citysca
 _PADDING = "Pads smaller images to this height and width. If it is not given, as in training."
 _SCALES = "Averages the predictions at these scales."
 _FLIPS = "Averages with the prediction for the mirror image."
+_IN_CACHE = when(lambda o: o.cache_features, "with --cache_features")
 _IN_KERAS = when(lambda o: o.format == "keras", "on a Keras file, which holds the net alone")
 
 
@@ -117,11 +118,21 @@ class Augmentation(Options):
     crop_size: tuple[int, int] = _crop(
         "The height and width of the random crop.", "train_crop_size"
     )
-    min_scale_factor: float = flag(0.5, "The least random scale.", at_least=0, at_most=limits.SCALE)
-    max_scale_factor: float = flag(2.0, "The greatest.", at_least=0, at_most=limits.SCALE)
-    scale_factor_step_size: float = flag(0.25, "The step between scales; 0 for any.", at_least=0)
+    min_scale_factor: float = flag(
+        0.5, "The least random scale.", at_least=0, at_most=limits.SCALE, refused=_IN_CACHE
+    )
+    max_scale_factor: float = flag(
+        2.0, "The greatest.", at_least=0, at_most=limits.SCALE, refused=_IN_CACHE
+    )
+    scale_factor_step_size: float = flag(
+        0.25, "The step between scales; 0 for any.", at_least=0, refused=_IN_CACHE
+    )
     color_jitter: float = flag(
-        0.0, "How far brightness, contrast, saturation and hue vary.", at_least=0, at_most=1
+        0.0,
+        "How far brightness, contrast, saturation and hue vary.",
+        at_least=0,
+        at_most=1,
+        refused=_IN_CACHE,
     )
 
 
@@ -129,7 +140,7 @@ class Augmentation(Options):
 class SegmentationTraining(MaskLabels, Common, Augmentation, Loss, Policy, Training):
     """Trains or fine-tunes a segmentation model. Run it again to resume."""
 
-    example = "--dataset_dir=streets --train_logdir=runs/a --tf_initial_checkpoint=backbone.ckpt"
+    example = "--dataset_dir=streets --train_logdir=runs/a --pretrained --preset=finetune"
 
     spellings: ClassVar[Mapping[str, str]] = {
         "train_dir": "train_logdir",
@@ -144,6 +155,14 @@ class SegmentationTraining(MaskLabels, Common, Augmentation, Loss, Policy, Train
         None,
         "Chooses the flags that you leave out, from the data and the checkpoint, and prints them.",
         choices=("finetune",),
+    )
+    pretrained: bool = flag(
+        False, "Downloads the published weights of --model_variant, and starts the rest afresh."
+    )
+    cache_features: bool = flag(
+        False,
+        "Freezes the backbone, computes its features once, and trains the rest on crops of them.",
+        refused=WITHOUT_WEIGHTS,
     )
     train_batch_size: int = flag(
         8, "The images in a step, split among the clones.", at_least=1, at_most=limits.BATCH_SIZE
@@ -225,6 +244,8 @@ class SegmentationTraining(MaskLabels, Common, Augmentation, Loss, Policy, Train
         super().check()
         if self.class_weights and self.label_weights:
             raise UserError("--class_weights and --label_weights both weigh the classes. Drop one.")
+        if self.cache_features:
+            self.refuse(["image_pyramid", "quantize_delay_step"], "with --cache_features")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

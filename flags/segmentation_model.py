@@ -11,7 +11,9 @@ from slimtrain.flags.effects import always, when
 class Backbone(Options):
     """Backbone"""
 
-    model_variant: str = flag("mobilenet_v2", "The backbone, such as xception_65, or jitnet.")
+    model_variant: str = flag(
+        "mobilenet_v2", "The backbone: DeepLab's, jitnet, any classifier, or hf://OWNER/NAME."
+    )
     output_stride: int = flag(16, "The image's size over that of the backbone's map.", at_least=1)
     multi_grid: tuple[int, ...] | None = flag(
         None, "The rates of the units of a ResNet's or Xception's last block.", repeated=True

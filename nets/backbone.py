@@ -13,6 +13,7 @@ from slimtrain.checkpoints.path_kinds import open_any
 from slimtrain.errors import UserError
 from slimtrain.layers.batch_norms import AnyNorm, batch_norms
 from slimtrain.nets.options import until
+from slimtrain.nets.pixel_scales import PIXEL_SCALES, PixelScale
 from slimtrain.nets.published import Published
 
 
@@ -48,6 +49,11 @@ class Backbone(abc.ABC):
     def options(self) -> dict[str, Any]:
         """The options that the net takes, with their defaults. All have `final_endpoint`."""
         return {"final_endpoint": None}
+
+    @property
+    def pixel_scale(self) -> PixelScale | None:
+        """How its preprocessing scales a pixel, unless that depends on the image."""
+        return PIXEL_SCALES.get(self.preprocessing)
 
     @abc.abstractmethod
     def apply(

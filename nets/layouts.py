@@ -4,12 +4,14 @@ import concurrent.futures
 import dataclasses
 import re
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import keras
 
 from slimtrain import variables
 from slimtrain.layers.batch_norms import batch_norms
 
+T = TypeVar("T")
 Shapes = dict[str, tuple[int, ...]]
 
 # No layer is this wide by design, so it marks those whose width is the class count.
@@ -28,16 +30,22 @@ class Layout:
 
 
 def measure_layout(build: Callable[[], keras.Model]) -> Layout:
-    def measure() -> Layout:
+    model = without_values(build)
+    decays = [norm.decay for norm in batch_norms(model)]
+    shapes = {name: tuple(v.shape) for name, v in variables.by_name(model).items()}
+    return Layout(shapes, max(decays, default=0.0))
+
+
+def without_values(build: Callable[[], T]) -> T:
+    """Returns what `build` does, with variables that have a shape and take no memory."""
+
+    def stateless() -> T:
         with keras.StatelessScope(initialize_variables=False):
-            model = build()
-        decays = [norm.decay for norm in batch_norms(model)]
-        shapes = {name: tuple(v.shape) for name, v in variables.by_name(model).items()}
-        return Layout(shapes, max(decays, default=0.0))
+            return build()
 
     # Keras lists such variables for each thread, and fills them all at the thread's next build.
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        return thread.submit(measure).result()
+        return thread.submit(stateless).result()
 
 
 def scopes_of(heads: Iterable[str], names: Iterable[str]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from slimtrain import errors, nets
+from slimtrain.nets.pixel_scales import PIXEL_SCALES
 from slimtrain.nets.registry import is_hub_model
 from slimtrain.preprocessing import cifarnet, hub, inception, lenet, plain, vgg
 
@@ -20,15 +21,6 @@ _FAMILIES: dict[str, Callable[..., tf.Tensor]] = {
     "raw": plain.preprocess_image,
     "unit": functools.partial(plain.preprocess_image, white=1.0),
     "vgg": vgg.preprocess_image,
-}
-_SCALES = {
-    "cifarnet": lambda x: tf.image.per_image_standardization(x),
-    "densenet": lambda x: (x - vgg.MEANS) * vgg.DENSENET_SCALE,
-    "inception": lambda x: x / 127.5 - 1,
-    "lenet": lambda x: x / 128 - 1,
-    "raw": lambda x: x,
-    "unit": lambda x: x / 255,
-    "vgg": lambda x: x - vgg.MEANS,
 }
 
 
@@ -92,4 +84,8 @@ def scale_pixels(name: str, images: tf.Tensor) -> tf.Tensor:
         name: A family of preprocessing, such as "inception", or a net.
         images: An RGB image or a batch, with pixels from 0 to 255.
     """
-    return _SCALES[family(name)](tf.cast(images, tf.float32))
+    images, name = tf.cast(images, tf.float32), family(name)
+    scale = nets.spec(name).pixel_scale if is_hub_model(name) else PIXEL_SCALES.get(name)
+    if not scale:
+        return tf.image.per_image_standardization(images)
+    return (images - scale.mean) / scale.deviation

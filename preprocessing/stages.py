@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from slimtrain import nets
+from slimtrain.nets.pixel_scales import DENSENET_SCALE
 from slimtrain.nets.registry import is_hub_model
 from slimtrain.preprocessing import hub, inception, vgg
 
@@ -47,7 +48,7 @@ def _without_random_values(
 
 
 _STAGES = {
-    "densenet": _without_random_values(vgg.cropped, lambda x: vgg.centred(x) * vgg.DENSENET_SCALE),
+    "densenet": _without_random_values(vgg.cropped, lambda x: vgg.centred(x) * DENSENET_SCALE),
     "inception": Stages(inception.on_host, inception.on_device),
     "vgg": _without_random_values(vgg.cropped, vgg.centred),
 }

@@ -5,11 +5,10 @@ from typing import Any
 import tensorflow as tf
 
 from slimtrain.errors import UserError
+from slimtrain.nets.pixel_scales import DENSENET_SCALE, VGG_MEANS
 from slimtrain.preprocessing import ops, resized_crop
 
-MEANS = (123.68, 116.78, 103.94)
 # The checkpoints of pudae/tensorflow-densenet expect VGG's pixels times this.
-DENSENET_SCALE = 0.017
 _SIDE_MIN, _SIDE_MAX, USUAL_CROP = 256, 512, 224
 
 
@@ -66,7 +65,7 @@ def cropped(
 
 
 def centred(image: tf.Tensor, use_grayscale: bool = False) -> tf.Tensor:
-    means = tf.constant([[MEANS]])
+    means = tf.constant([[VGG_MEANS]])
     if use_grayscale or image.shape[-1] == 1:
         return ops.grayscale(image) - ops.grayscale(means)
     return image - means

@@ -16,6 +16,7 @@ from slimtrain.nets.backbone import Backbone
 from slimtrain.nets.hub import description, families, torch_weights, vit
 from slimtrain.nets.hub.description import Description
 from slimtrain.nets.hub.repository import CONFIG, Repository
+from slimtrain.nets.pixel_scales import PixelScale
 from slimtrain.nets.published import Published
 
 _SCOPE = "Hub"
@@ -46,6 +47,11 @@ class HubBackbone(Backbone):
     @property
     def record(self) -> dict[str, Any]:
         return dataclasses.asdict(self.description)
+
+    @property
+    def pixel_scale(self) -> PixelScale:
+        said = self.description
+        return PixelScale(*((255 * r, 255 * g, 255 * b) for r, g, b in (said.mean, said.std)))
 
     @property
     def patch_size(self) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.nets.options import check_choice, positive_ints
+from slimtrain.nets.segmentation.decoder import PIXEL_STRIDES
 from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.table import variant, variants
 
@@ -58,10 +59,13 @@ def _check_variant(name: str, options: ModelOptions) -> None:
     foreign = foreign.union(() if row.backbone else _HEAD).difference(row.options)
     for option in (option for option in options.changed() if option in foreign):
         raise UserError(f"{name} has no option {option}. Leave it out, or change model_variant.")
+    if row.stride and "output_stride" in options.changed() and options.output_stride != row.stride:
+        raise UserError(f"{name} keeps its own stride of {row.stride}. Leave output_stride out.")
+    strides = sorted({*row.decoder_end_points, *(PIXEL_STRIDES if row.is_classifier else ())})
     for stride in options.decoder_output_stride:
-        if not row.decoder_end_points:
+        if not strides:
             raise UserError(f"{name} has no decoder. Leave decoder_output_stride empty.")
-        check_choice("decoder_output_stride", stride, row.decoder_end_points)
+        check_choice("decoder_output_stride", stride, strides)
 
 
 def _ineffective_options(name: str, options: ModelOptions) -> Iterator[tuple[tuple[str, ...], str]]:

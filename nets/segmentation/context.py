@@ -1,14 +1,33 @@
 """The context modules that follow the backbone: ASPP, and the dense prediction cell."""
 
+import dataclasses
 from collections.abc import Sequence
 
-from slimtrain.layers import Scope, Tensor, concat, conv, dropout, resize_like, spatial_mean
+from slimtrain.layers import (
+    Scope,
+    Tensor,
+    concat,
+    conv,
+    dropout,
+    normalize,
+    resize_like,
+    spatial_mean,
+)
+from slimtrain.layers.dropout_layers import ChannelDropout
 from slimtrain.nets.mobilenet.blocks import hard_sigmoid
 from slimtrain.nets.segmentation.image_level import WindowMean
 from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.separable import split_separable_conv
 
 _CELL_DEPTH = 256
+_TOKENS_KEEP_PROB = 0.7
+
+
+def standardized(s: Scope, tokens: Tensor, options: ModelOptions) -> Tensor:
+    """A transformer's channels differ widely in scale, and are many for a few masks."""
+    norm = dataclasses.replace(options.batch_norm(), center=False, scale=False)
+    x = normalize(s / "aspp_input", tokens, normalizer=norm, activation=None)
+    return ChannelDropout((s / "aspp_input/dropout").path, _TOKENS_KEEP_PROB)(x)
 
 
 def aspp(s: Scope, x: Tensor, options: ModelOptions) -> Tensor:
@@ -23,7 +42,7 @@ def aspp(s: Scope, x: Tensor, options: ModelOptions) -> Tensor:
             branches.append(split_separable_conv(s / f"aspp{i}", x, depth, rates=(rate, rate)))
         else:
             branches.append(conv(s / f"aspp{i}", x, depth, 3, rate=rate))
-    x = _joined(branches)
+    x = joined(branches)
     if options.aspp_with_concat_projection:
         x = conv(s / "concat_projection", x, depth, 1)
         x = dropout(s / "concat_projection_dropout", x, options.dropout_keep_prob)
@@ -57,7 +76,7 @@ def dense_prediction_cell(s: Scope, x: Tensor, options: ModelOptions) -> Tensor:
             rates = [rate * 16 // options.output_stride for rate in branch["rate"]]
             y = split_separable_conv(within, y, _CELL_DEPTH, branch["kernel"], rates)
         branches.append(y)
-    x = dropout(s / "concat_projection_dropout", _joined(branches), options.dropout_keep_prob)
+    x = dropout(s / "concat_projection_dropout", joined(branches), options.dropout_keep_prob)
     return conv(s / "concat_projection", x, _CELL_DEPTH, 1)
 
 
@@ -69,5 +88,5 @@ def _pooled(
     return WindowMean(options.image_pooling_crop_size, options.output_stride, grid, strides)(x)
 
 
-def _joined(branches: Sequence[Tensor]) -> Tensor:
+def joined(branches: Sequence[Tensor]) -> Tensor:
     return concat(branches) if len(branches) > 1 else branches[0]

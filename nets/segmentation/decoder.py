@@ -4,9 +4,22 @@ import functools
 import operator
 from collections.abc import Mapping
 
-from slimtrain.layers import Scope, Tensor, concat, conv, resize_like, truncated_normal
+from slimtrain.layers import Scope, Tensor, concat, conv, conv_same, resize_like, truncated_normal
+from slimtrain.nets.segmentation.any_backbone import OnGrid
 from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.separable import split_separable_conv
+
+# Where a backbone has no map at one of these strides, the decoder makes one of so many channels.
+PIXEL_STRIDES = {2: 16, 4: 32}
+
+
+def pixel_maps(s: Scope, x: Tensor, options: ModelOptions) -> dict[int, Tensor]:
+    """Returns maps of the pixels themselves, by stride, for the edges that a backbone has lost."""
+    s = s.using(normalizer=options.batch_norm(), activation=options.activation) / "decoder"
+    x, maps = OnGrid(max(PIXEL_STRIDES))(x), {}
+    for stride, depth in PIXEL_STRIDES.items():
+        x = maps[stride] = conv_same(s / f"pixels{stride}", x, depth, 3, 2)
+    return maps
 
 
 def decoder(

@@ -1,14 +1,17 @@
 """Builds a segmentation model from its variant and options."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from slimtrain import layers
 from slimtrain.errors import UserError
 from slimtrain.layers import Scope, Tensor, resize_like
+from slimtrain.layers.base import layer_name
 from slimtrain.layers.scope import join
 from slimtrain.nets.options import listed, positive_ints
 from slimtrain.nets.segmentation import checks, context, decoder, scales
@@ -16,7 +19,7 @@ from slimtrain.nets.segmentation.jitnet import jitnet
 from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.table import Variant, variant
 
-MERGED = "merged_logits"
+BACKBONE, MERGED = "backbone", "merged_logits"
 _SINGLE_SCALE_LOGITS = re.compile(r"logits_\d+\.\d\d")
 _HEAD_SCOPES = ("image_pooling", "aspp", "concat_projection", "decoder", "meta_architecture")
 
@@ -34,7 +37,7 @@ def build(
     Pixels run from 0 to 255. The logits are at the decoder's stride, or else at `output_stride`.
 
     Args:
-        model_variant: One of `variants()`.
+        model_variant: One of `variants()`, or any classifier that `nets.build` takes by name.
         num_classes: The number of logits of a pixel.
         crop_size: The images' height and width, or one number for both. None stands for any.
         weight_decay: The scale of the L2 regulariser.
@@ -42,6 +45,7 @@ def build(
     """
     row, settings = variant(model_variant), ModelOptions.of(options)
     checks.check(model_variant, num_classes, settings)
+    settings = dataclasses.replace(settings, output_stride=row.stride or settings.output_stride)
     s = Scope(weight_decay=weight_decay)
     images = keras.Input((*_sides(crop_size), 3), name="images")
     pyramid = settings.image_pyramid or (1.0,)
@@ -58,7 +62,8 @@ def build(
         s.end_points.update({f"logits_{k:.2f}": x for k, x in zip(pyramid, logits, strict=True)})
     upsampled = settings.prediction_with_upsampled_logits
     merge = scales.MergedLogits(settings.merge_method, pyramid, stride, upsampled, name=MERGED)
-    return layers.Net(images, (s.end_point(merge(logits), MERGED), s.end_points), model_variant)
+    merged = s.end_point(merge(logits), MERGED)
+    return layers.Net(images, (merged, s.end_points), layer_name(model_variant))
 
 
 def _sides(crop_size: Any) -> tuple[int | None, ...]:
@@ -75,23 +80,32 @@ def _logits(
     """Builds the net for one scale of the image, and returns its logits."""
     if row.backbone is None:
         return jitnet(s / row.scope, images, num_classes, options)
-    offset = [-mean / row.deviation for mean in row.mean]
-    x = keras.layers.Rescaling(1 / row.deviation, offset, dtype="float32")(images)
-    x = s.end_point(row.backbone(s / row.scope, x, options), "backbone")
+    factor, offset = np.divide(1, row.deviation), -np.divide(row.mean, row.deviation)
+    scaled = keras.layers.Rescaling(factor.tolist(), offset.tolist(), dtype="float32")(images)
+    x = s.end_point(row.backbone(s / row.scope, scaled, options), BACKBONE)
+    if row.is_transformer:
+        x = tokens = context.standardized(s, x, options)
     if options.dense_prediction_cell_json:
         x = context.dense_prediction_cell(s, x, options)
     elif options.aspp_with_batch_norm:
         x = context.aspp(s, x, options)
     s.end_point(x, "aspp")
     if options.decoder_output_stride:
-        x = s.end_point(decoder.decoder(s, x, images, _skips(s, row), options), "decoder")
-    return x if options.decoder_output_is_logits else decoder.logits(s, x, num_classes, options)
+        skips = skip_maps(s.end_points, row)
+        if not skips.keys() >= set(options.decoder_output_stride):
+            skips = decoder.pixel_maps(s, scaled, options) | skips
+        x = s.end_point(decoder.decoder(s, x, images, skips, options), "decoder")
+    x = x if options.decoder_output_is_logits else decoder.logits(s, x, num_classes, options)
+    if not row.is_transformer:
+        return x
+    # A linear layer on the tokens finds even rare classes in a few steps. The rest corrects it.
+    return x + resize_like(decoder.logits(s / "logits/tokens", tokens, num_classes, options), x)
 
 
-def _skips(s: Scope, row: Variant) -> dict[int, Tensor]:
+def skip_maps(end_points: Mapping[str, Tensor], row: Variant) -> dict[int, Tensor]:
     """Returns the backbone's feature maps that the decoder reads, by stride."""
     return {
-        stride: s.end_points[name if name in s.end_points else join(row.scope, name)]
+        stride: end_points[name if name in end_points else join(row.scope, name)]
         for stride, name in row.decoder_end_points.items()
     }
 

@@ -2,14 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 
 from slimtrain import errors
+from slimtrain.errors import UserError
 from slimtrain.layers import Scope, Tensor
-from slimtrain.nets.segmentation import backbones, nas
+from slimtrain.nets import registry
+from slimtrain.nets.backbone import Backbone
+from slimtrain.nets.hub.hub_backbone import HubBackbone
+from slimtrain.nets.pixel_scales import Colour
+from slimtrain.nets.segmentation import any_backbone, backbones, nas
 from slimtrain.nets.segmentation.model_options import ModelOptions
-
-Colour = tuple[float, float, float]
 
 _IMAGENET_MEAN: Colour = (123.15, 115.9, 103.06)
 _GREY: Colour = (127.5, 127.5, 127.5)
@@ -27,7 +30,9 @@ class Variant:
         decoder_end_points: The end point that the decoder reads at each stride.
         pad_value: The colour that images are padded with.
         mean: The model begins with `(pixels - mean) / deviation`.
-        deviation: See `mean`.
+        deviation: See `mean`. It may be one for each channel.
+        stride: That of a convolutional classifier, which `output_stride` cannot change.
+        is_transformer: Whether the backbone is a vision transformer.
     """
 
     scope: str
@@ -36,7 +41,14 @@ class Variant:
     decoder_end_points: Mapping[int, str]
     pad_value: Colour = _GREY
     mean: Colour = _GREY
-    deviation: float = 127.5
+    deviation: float | Colour = 127.5
+    stride: int | None = None
+    is_transformer: bool = False
+
+    @property
+    def is_classifier(self) -> bool:
+        """Whether the backbone is a classifier as it is, and none of DeepLab's."""
+        return bool(self.stride or self.is_transformer)
 
 
 def _at_strides(pattern: str, *parts: object) -> dict[int, str]:
@@ -102,12 +114,33 @@ _VARIANTS = {
 
 
 def variants() -> list[str]:
-    """Returns every name that `model_variant` may be, sorted."""
+    """Returns DeepLab's names for `model_variant`, sorted. It may also name any classifier."""
     return sorted(_VARIANTS)
 
 
 def variant(name: str) -> Variant:
     """Returns the `Variant` of a name. An unknown one raises `UserError` with the nearest names."""
-    if name not in _VARIANTS:
-        raise errors.unknown("model_variant", name, _VARIANTS)
-    return _VARIANTS[name]
+    if name in _VARIANTS:
+        return _VARIANTS[name]
+    if name not in registry.names() and not registry.is_hub_model(name):
+        raise errors.unknown("model_variant", name, {*_VARIANTS, *registry.names()})
+    return _from_classifier(registry.spec(name))
+
+
+@lru_cache(4)
+def _from_classifier(net: Backbone) -> Variant:
+    if net.frames or not (scale := net.pixel_scale):
+        cause = "takes video" if net.frames else "scales each image by its own statistics"
+        raise UserError(f"{net.name} {cause}, and cannot segment. Give another --model_variant.")
+    row = Variant(net.scope, None, (), {}, scale.mean, scale.mean, scale.deviation)
+    if isinstance(net, HubBackbone) and (patch := net.patch_size):
+        tokens = partial(any_backbone.transformer, net, patch)
+        return dataclasses.replace(row, backbone=tokens, is_transformer=True)
+    names = any_backbone.maps_by_stride(net)
+    return dataclasses.replace(
+        row,
+        backbone=partial(any_backbone.convolutional, net, names),
+        options=tuple(net.options.keys() & {"depth_multiplier"}),
+        decoder_end_points={stride: f"stride_{stride}" for stride in sorted(names)[:-1]},
+        stride=max(names),
+    )

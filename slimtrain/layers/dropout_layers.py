@@ -23,14 +23,25 @@ class Dropout(SteppedLayer):
     def call(self, x: Tensor, training: bool | None = False) -> Tensor:
         if not training or self.keep_prob == 1:
             return x
-        kept = tf.random.stateless_uniform(tf.shape(x), self.next_seed()) < self.keep_prob
+        kept = tf.random.stateless_uniform(self._mask_shape(x), self.next_seed()) < self.keep_prob
         return x * tf.cast(kept, x.dtype) / self.keep_prob
+
+    def _mask_shape(self, x: Tensor) -> Any:
+        return tf.shape(x)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"keep_prob": self.keep_prob}
+
+
+@serializable
+class ChannelDropout(Dropout):
+    """Dropout of a map's whole channels (Tompson et al. 2015), since neighbours are much alike."""
+
+    def _mask_shape(self, x: Tensor) -> Any:
+        return tf.shape(x)[0], 1, 1, x.shape[-1]
 
 
 @serializable

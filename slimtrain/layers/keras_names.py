@@ -20,6 +20,7 @@ CLASSES = {
     "legacy.graphs.model": ("GraphLayer", "GraphModel"),
     "nets.act_layers": ("Flops", "Skippable"),
     "nets.cifarnet": ("LocalResponseNorm",),
+    "nets.segmentation.any_backbone": ("OnGrid",),
     "nets.segmentation.image_level": ("WindowMean",),
     "nets.segmentation.jitnet": ("Shrink",),
     "nets.segmentation.scales": ("MergedLogits",),

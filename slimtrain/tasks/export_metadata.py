@@ -67,7 +67,7 @@ def _record(task: Task[Any]) -> RunFile:
     if run := task.weights and task.weights.run:
         flags |= {d.key: run.flags.get(d.key) for f, d in declarations.items() if f in _OF_THE_DATA}
     flags = {key: x for key, x in (flags | task.targets.flags).items() if x is not None}
-    if whole.net and not (name := str(flags["model_name"])).startswith(SCHEME):
+    if whole.net and not (name := whole.net_name).startswith(SCHEME):
         short = f"{SCHEME}local/{os.path.basename(os.path.normpath(name))}"
         flags = {key: short if value == name else value for key, value in flags.items()}
     return dataclasses.replace(whole, flags=flags, origins={}, data=None)

@@ -1,5 +1,6 @@
 """What the presets of all tasks share."""
 
+import importlib.util
 import shlex
 from typing import Any
 
@@ -17,12 +18,28 @@ from slimtrain.tasks import splits
 from slimtrain.tasks.option_sources import Setting
 from slimtrain.tasks.run_file import RunFile
 
+HUB_NET, ZOO_NET = "hf://facebook/dinov2-small", "mobilenet_v2"
 # Adam moves each weight by about the rate, whatever its size, and nets differ tenfold in that size.
 RATE_OVER_WEIGHT = 0.015
 ADAPTIVE = ("adam", "adamw", "rmsprop")
 # Batch norm that trains takes out what a step does to a layer's mean and scale. Without it those
 # changes pile up through the net, and a batch of so many bears only these shares of the rate.
 _USUAL_BATCH, _SHARE_IF_ADAPTIVE, _SHARE_OTHERWISE = 32, 0.07, 0.004
+
+
+def choose_net(draft: Draft[Any], _: None, field: str = "model_name") -> dict[str, str]:
+    """Picks the net for `--pretrained`, if the user has named none."""
+    if not (draft.options.preset and draft.options.pretrained) or field in draft:
+        return {}
+    if all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors"))):
+        name, cause = HUB_NET, "its features tell photos apart well even before any training"
+    else:
+        name = ZOO_NET
+        cause = (
+            f"it trains quickly. With the extra `hub`, the preset takes {HUB_NET}, which is better"
+        )
+    log.info("The preset takes %s, since %s.", name, cause)
+    return {field: name}
 
 
 def check_resumed(options: Training, run: RunFile | None) -> None:

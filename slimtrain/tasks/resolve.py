@@ -161,7 +161,7 @@ def _merged(draft: Draft[P], sources: Sources[T], opened: T) -> Draft[P]:
 def _register_net(weights: Weights | None) -> None:
     """A run records how to build its hub's net, so that no later verb needs the hub."""
     if weights and weights.run and weights.run.net:
-        net_registry.describe(weights.run.flags["model_name"], weights.run.net)
+        net_registry.describe(weights.run.net_name, weights.run.net)
 
 
 def _how_the_run_read(kind: Kind, draft: Draft[Any], weights: Weights) -> Values:

@@ -11,6 +11,7 @@ from slimtrain import __version__, datasets, nets
 from slimtrain.datasets.splits import group_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Options, run_flags
+from slimtrain.flags.net_choice import NetChoice
 from slimtrain.flags.train import Training
 from slimtrain.nets.registry import is_hub_model
 from slimtrain.storage import downloads, files, yaml_files
@@ -67,7 +68,7 @@ class RunFile:
         names = list(targets.names) if targets.names else None
         origins = run_flags.origins(options, before.origins if before else None)
         fresh = list(fresh_scopes) or None
-        name = flags.get("model_name")
+        name = options.view(NetChoice).name
         net = nets.spec(name).record if name and is_hub_model(name) else None
         return cls(
             task,
@@ -80,6 +81,11 @@ class RunFile:
             net=net,
             data=spec.content if spec else None,
         )
+
+    @property
+    def net_name(self) -> str:
+        """The net of a classifier, or the backbone of a segmenter."""
+        return self.flags.get("model_name") or self.flags.get("model_variant") or ""
 
     @property
     def detected_spec(self) -> datasets.DataSpec | None:

@@ -79,10 +79,14 @@ def open_pretrained(options: Options, path_field: str) -> Weights | None:
     stated = options.view(NetChoice)
     if not stated.pretrained:
         return None
-    if not (name := stated.model_name) or "model_name" not in options.origins:
-        raise UserError("--pretrained needs to know the net. Add --model_name.")
+    field = "model_variant" if stated.model_variant else "model_name"
+    if not (name := stated.name) or field not in options.origins:
+        raise UserError(f"--pretrained needs to know the net. Add --{field}.")
     if getattr(options, path_field) and options.is_users(path_field):
-        raise UserError("--pretrained and --checkpoint_path both name the weights. Drop one.")
+        flag = options.spelling(path_field)
+        raise UserError(f"--pretrained and {flag} both name the weights. Drop one.")
+    if name in nets.segmentation.variants() and name not in nets.names():
+        raise UserError(f"{name} has no published weights. Name some, or take another net.")
     net = net_registry.describe(name) if net_registry.is_hub_model(name) else nets.spec(name)
     size: Any = stated.image_size or net.image_size
     height, width = net.sides(size)

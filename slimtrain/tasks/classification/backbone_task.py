@@ -21,7 +21,7 @@ from slimtrain.flags.export import Export
 from slimtrain.learning.gradients import WATCHED
 from slimtrain.model_deploy import InputContext
 from slimtrain.nets.registry import brought_weights, is_hub_model
-from slimtrain.tasks import old_code
+from slimtrain.tasks import old_code, presets
 from slimtrain.tasks.answers import Values
 from slimtrain.tasks.classification import (
     added_classes,
@@ -92,7 +92,7 @@ class BackboneTask(Task[ClassifierTraining]):
     def option_sources(cls) -> OptionSources:
         choices = functools.partial(preset.choose, kind=cls, unfit_flags=cls.unfit_flags)
         return OptionSources(
-            before_weights=((Layer.PRESET, preset.choose_net), (Layer.CHECKPOINT, _own_weights)),
+            before_weights=((Layer.PRESET, presets.choose_net), (Layer.CHECKPOINT, _own_weights)),
             new_run=(
                 (Layer.FORK, old_code.fork_defaults),
                 (Layer.CHECKPOINT, stored_model.starting_flags),

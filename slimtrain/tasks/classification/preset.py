@@ -3,7 +3,6 @@
 It fits the head to features that are computed once, and goes on to train the body if that is quick.
 """
 
-import importlib.util
 import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -49,7 +48,6 @@ SIDE_OVER_INPUT = 2
 _SAMPLES = 32
 # A run without steps takes the optimizer that adds nothing to its checkpoint.
 _NO_STEPS = "sgd"
-HUB_NET, ZOO_NET = "hf://facebook/dinov2-small", "mobilenet_v2"
 # The body is trained for this many seconds at most: one for each image, within these bounds.
 FEWEST_SECONDS, MOST_SECONDS = 600, 4 * 3600
 # With less than this share of its epochs, or fewer images for each class, it gains little.
@@ -74,21 +72,6 @@ class _Model(NamedTuple):
         return not self.net.options.simulates_int8 and bool(
             Head.find(self.model, self.net.backbone)
         )
-
-
-def choose_net(draft: Draft[ClassifierTraining], _: None) -> Values:
-    """Picks the net for `--pretrained`, if the user has named none."""
-    if not (draft.options.preset and draft.options.pretrained) or "model_name" in draft:
-        return {}
-    if all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors"))):
-        name, cause = HUB_NET, "its features tell photos apart well even before any training"
-    else:
-        name = ZOO_NET
-        cause = (
-            f"it trains quickly. With the extra `hub`, the preset takes {HUB_NET}, which is better"
-        )
-    log.info("The preset takes %s, since %s.", name, cause)
-    return {"model_name": name}
 
 
 def choose(

@@ -16,6 +16,7 @@ from slimtrain.evaluation.pixel_labeller import MOST_PIXELS
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.draft import Completed, Values
 from slimtrain.flags.segmentation import SegmentationPrediction, SegmentationTraining
+from slimtrain.preprocessing import deeplab
 from slimtrain.tasks.option_sources import Setting
 from slimtrain.tasks.weights import Weights
 
@@ -38,12 +39,21 @@ def sizes(source: datasets.Source) -> np.ndarray:
 
 
 def data_size(draft: Draft[SegmentationTraining], setting: Setting) -> Values:
-    """Returns the size of a run's images, unless it resizes them anyway."""
+    """Returns the size of a run's images, and unless it resizes them, their longest side."""
     options = draft.options
-    if ("largest_side" in draft and "data_size" in draft) or _resizes(options):
+    if "data_size" in draft and ("largest_side" in draft or _resizes(options)):
         return {}
     size = sizes(setting.source(options)).max(0).tolist()
-    return {"data_size": size, "largest_side": max(*size, *options.crop_size)}
+    side = {} if _resizes(options) else {"largest_side": max(*size, *options.crop_size)}
+    return {"data_size": size} | side
+
+
+def resized(options: Any, size: np.ndarray) -> np.ndarray:
+    """Returns the size at which the net sees an image of this height and width, unpadded."""
+    if _resizes(options):
+        limits = options.min_resize_value, options.max_resize_value, options.resize_factor
+        return deeplab.size_in_range(size.astype(int), *limits).numpy()
+    return (size * min((options.largest_side or np.inf) / size.max(), 1) + 0.5).astype(int)
 
 
 def side_of_the_run(draft: Draft[Any], weights: Weights) -> Values:
@@ -76,12 +86,14 @@ def side_for_loose_images(draft: Draft[Any], _: Weights) -> Values:
 def crop_for_tflite(draft: Draft[Any], weights: Weights) -> Values:
     """A TFLite model has one size. Unless the user names it, it holds the run's images whole."""
     options, run = draft.options, weights.run
-    if draft.get("format") != "tflite" or not (run and (side := options.largest_side)):
+    if draft.get("format") != "tflite" or not run:
         return {}
-    # Earlier releases recorded only the longer side.
+    # Earlier releases recorded only the longer side, if that.
     recorded = draft.add(Layer.RUN, run.values_of(SegmentationTraining, ["data_size"]))
-    size = np.array(recorded.get("data_size") or (side, side))
-    size = np.maximum(size * min(side / size.max(), 1) + 0.5, options.crop_size).astype(int)
+    size = np.array(recorded.get("data_size") or [options.largest_side or 0] * 2)
+    if not size.any() or not (options.largest_side or _resizes(options)):
+        return {}
+    size = np.maximum(resized(options, size), options.crop_size)
     if not options.is_users("crop_size") and size.prod() <= MOST_PIXELS:
         return {"crop_size": Completed(tuple(size.tolist()))}
     if (size > options.crop_size).any():

@@ -6,19 +6,19 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from slimtrain import datasets
+from slimtrain import datasets, nets
 from slimtrain.console import log
 from slimtrain.evaluation import cost
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.draft import Values
 from slimtrain.flags.segmentation import SegmentationTraining
 from slimtrain.learning import recalibration
-from slimtrain.nets.segmentation.model import last_layer_scopes
+from slimtrain.nets.segmentation.any_backbone import on_grid
+from slimtrain.nets.segmentation.model import BACKBONE, last_layer_scopes
 from slimtrain.tasks import presets, splits, warm_start
 from slimtrain.tasks.option_sources import Setting
-from slimtrain.tasks.segmentation import large_images, stored_model
+from slimtrain.tasks.segmentation import features, large_images, stored_model
 from slimtrain.tasks.segmentation import model as deeplab_model
 from slimtrain.tasks.weights import Weights
 
@@ -38,6 +38,24 @@ WORK_OVER_ARITHMETIC = 3
 HEAD_RATE_MULTIPLIER = 10.0
 WARMUP_SHARE = 0.1
 VALIDATIONS = 3
+# DeepLab's head, made light, for a backbone that is none of DeepLab's.
+LIGHT_HEAD = {
+    "aspp_convs_filters": 64,
+    "add_image_level_feature": False,
+    "aspp_with_concat_projection": False,
+    "decoder_filters": 32,
+    "decoder_output_stride": [4],
+}
+# A transformer's time grows with the square of its patches. It gets about so many, at a stride
+# within these bounds.
+PATCHES_ON_A_CPU, PATCHES_ELSEWHERE, LEAST_STRIDE, MOST_STRIDE = 1200, 4000, 8, 16
+# For a head that trains on cached features. Its crops are so many strides long.
+CACHED_RATE, CACHED_EXPOSURE, CACHED_CELLS = 0.01, 1000, 12
+TEACHER_WEIGHT = 0.25
+NOT_WITH_CACHED_FEATURES = (
+    *("cache_features", "trainable_scopes", "image_pyramid", "quantize_delay_step", "teacher"),
+    *("min_scale_factor", "max_scale_factor", "scale_factor_step_size", "color_jitter"),
+)
 
 
 def choose(
@@ -62,41 +80,95 @@ def choose(
     take(deeplab_model.clone_batch(draft, setting))
     source = setting.source(draft.options)
     take(presets.precision(config, draft.options))
-    take(_images(draft, setting, source))
+    size = np.median(large_images.sizes(source), 0)
+    take(_net(draft.options, setting, size))
     model = deeplab_model.build(draft.options, source.num_classes or 0, is_training=False)
     take(_restoring(draft.options, model, source, weights))
+    take(_caching(draft, setting, model, size))
+    take(_resizing(draft, setting, size))
+    size = large_images.resized(draft.options, size)
+    take(_crops(draft.options, setting, size))
     step_seconds = _step_seconds(draft.options, model, setting)
     take(_basics(draft.options, setting, source, step_seconds))
     steps = setting.replicas.step_limit(draft.options, source.num_examples) or 0
     take(_rates(draft, setting) | _pace(draft.options, setting, steps))
     take(defaults(draft.options))
     presets.announce(draft.options)
-    # Each validation first recalibrates batch norm, and a forward pass is a third of a step.
-    more = VALIDATIONS * recalibration.EXAMPLES / 3 / setting.replicas.global_batch(draft.options)
-    log.info("This should take %s.", presets.duration((steps + more) * step_seconds))
+    if draft.options.cache_features:
+        # Validation is taken to be a third as large.
+        work = cost.multiply_adds(model, (*size, 3))
+        more = cost.seconds(work, source.num_examples * 4 / 3, is_training=False)
+    else:
+        # Each validation first recalibrates batch norm, and a forward pass is a third of a step.
+        examples = VALIDATIONS * recalibration.EXAMPLES / 3
+        more = examples / setting.replicas.global_batch(draft.options) * step_seconds
+    log.info("This should take %s.", presets.duration(steps * step_seconds + more))
     return draft.since(given)
 
 
-def _images(
-    draft: Draft[SegmentationTraining], setting: Setting, source: datasets.Source
+def _net(options: SegmentationTraining, setting: Setting, size: np.ndarray) -> dict[str, Any]:
+    row = nets.segmentation.variant(options.model_variant)
+    if not row.is_transformer:
+        return dict(LIGHT_HEAD) if row.is_classifier else {}
+    stride = round(math.sqrt(large_images.resized(options, size).prod() / _patches(setting)))
+    return LIGHT_HEAD | {"output_stride": min(max(stride, LEAST_STRIDE), MOST_STRIDE)}
+
+
+def _patches(setting: Setting) -> int:
+    return PATCHES_ELSEWHERE if setting.replicas.config.has_accelerator else PATCHES_ON_A_CPU
+
+
+def _scale(setting: Setting, size: np.ndarray) -> float:
+    """Returns the scale, up to 1, at which a transformer's images have not too many patches."""
+    return min((MOST_STRIDE + 0.5) * math.sqrt(_patches(setting) / size.prod()), 1)
+
+
+def _caching(
+    draft: Draft[SegmentationTraining], setting: Setting, model: keras.Model, size: np.ndarray
 ) -> dict[str, Any]:
-    """The sides of a crop are a multiple of 32 plus one, which suits every output stride."""
-    is_fast = setting.replicas.config.is_tpu or tf.config.get_visible_devices("GPU")
-    most = CROP_ELSEWHERE if is_fast else CROP_ON_A_CPU
-    options, size = draft.options, np.median(large_images.sizes(source), 0)
-    values: dict[str, Any] = {
+    """A transformer's features are good as they are, and on a CPU it takes too long to train."""
+    options, config = draft.options, setting.replicas.config
+    if not options.cache_features:
+        is_transformer = nets.segmentation.variant(options.model_variant).is_transformer
+        is_ruled_out = any(field in draft for field in NOT_WITH_CACHED_FEATURES)
+        if config.has_accelerator or is_ruled_out or not is_transformer:
+            return {}
+        count, size = setting.source(options).num_examples, size * _scale(setting, size)
+        if not all(config.exchange(features.Features(model, options).fit(count, size))):
+            return {}
+    # The loss at the logits' own stride is far quicker, and so short a run needs a short memory.
+    return {"cache_features": True, "upsample_logits": False, "batch_norm_decay": 0.9}
+
+
+def _resizing(
+    draft: Draft[SegmentationTraining], setting: Setting, size: np.ndarray
+) -> dict[str, Any]:
+    options = draft.options
+    if options.min_resize_value or options.max_resize_value:
+        return {}
+    if nets.segmentation.variant(options.model_variant).is_transformer:
+        # Cached features are of images as validation sees them, which averages as it shrinks.
+        field = "largest_side" if options.cache_features else "max_resize_value"
+        return {field: int(scale * size.max())} if (scale := _scale(setting, size)) < 1 else {}
+    longest = MOST_CROPS * (max(options.crop_size) if "crop_size" in draft else CROP_ELSEWHERE)
+    return {"max_resize_value": longest // 2} if size.max() > longest else {}
+
+
+def _crops(options: SegmentationTraining, setting: Setting, size: np.ndarray) -> dict[str, Any]:
+    """A side is a multiple of the stride plus one. One of 32 suits all of DeepLab's strides."""
+    stride, most = 32, CROP_ELSEWHERE if setting.replicas.config.has_accelerator else CROP_ON_A_CPU
+    if nets.segmentation.variant(options.model_variant).is_transformer:
+        stride = options.output_stride
+        most = CACHED_CELLS * stride if options.cache_features else most
+    crop = {"crop_size": [on_grid(min(side, most) + 1, stride) for side in size.tolist()]}
+    if options.cache_features:
+        return crop
+    return crop | {
         "min_scale_factor": min(0.75, options.max_scale_factor),
         "max_scale_factor": max(1.25, options.min_scale_factor),
         "scale_factor_step_size": 0.0,
         "color_jitter": 0.3,
     }
-    if options.min_resize_value or options.max_resize_value:
-        return values | {"crop_size": most}
-    longest = MOST_CROPS * (max(options.crop_size) if "crop_size" in draft else CROP_ELSEWHERE)
-    if size.max() > longest:
-        values["max_resize_value"] = longest // 2
-        size *= longest // 2 / size.max()
-    return values | {"crop_size": [min(max(round(side / 32), 1) * 32 + 1, most) for side in size]}
 
 
 def _restoring(
@@ -116,7 +188,11 @@ def _restoring(
 
 def _step_seconds(options: SegmentationTraining, model: keras.Model, setting: Setting) -> float:
     replicas = setting.replicas
-    work = WORK_OVER_ARITHMETIC * cost.multiply_adds(model, (*options.crop_size, 3))
+    shape = (*options.crop_size, 3)
+    work = cost.multiply_adds(model, shape)
+    if options.cache_features:
+        work -= cost.multiply_adds(keras.Model(model.input, [model.output[1][BACKBONE]] * 2), shape)
+    work *= WORK_OVER_ARITHMETIC
     seconds = cost.seconds(work, replicas.global_batch(options), True, replicas.total_clones)
     # Workers may have other cores, and must agree.
     return replicas.config.exchange(math.ceil(seconds * 1000))[0] / 1000
@@ -126,7 +202,8 @@ def _basics(
     options: SegmentationTraining, setting: Setting, source: datasets.Source, step_seconds: float
 ) -> dict[str, Any]:
     count, replicas = source.num_examples, setting.replicas
-    wanted = EXPOSURE * math.sqrt(count) / replicas.global_batch(options)
+    exposure = CACHED_EXPOSURE if options.cache_features else EXPOSURE
+    wanted = exposure * math.sqrt(count) / replicas.global_batch(options)
     seconds = min(max(SECONDS_FOR_AN_IMAGE * count, FEWEST_SECONDS), MOST_SECONDS)
     is_small = replicas.normalized_together(options) < SMALLEST_SOUND_BATCH
     learns = options.fine_tune_batch_norm and options.use_batch_norm
@@ -146,8 +223,9 @@ def _rates(draft: Draft[SegmentationTraining], setting: Setting) -> dict[str, An
     options = draft.options
     values: dict[str, Any] = {}
     learns = options.fine_tune_batch_norm and options.use_batch_norm
-    batch = setting.replicas.global_batch(options)
-    share = presets.share_of_the_rate(options, batch, learns and not options.freeze_batch_norm)
+    row = nets.segmentation.variant(options.model_variant)
+    learns &= not (options.freeze_batch_norm or row.is_transformer)
+    share = presets.share_of_the_rate(options, setting.replicas.global_batch(options), learns)
     # DeepLab's rate for a backbone that was trained to classify.
     rate = 0.007
     if options.optimizer in presets.ADAPTIVE:
@@ -156,6 +234,8 @@ def _rates(draft: Draft[SegmentationTraining], setting: Setting) -> dict[str, An
         values["adam_follows_policy"] = (
             options.optimizer == "adam" and "adam_learning_rate" not in draft
         )
+    if options.cache_features:
+        return values | {"learning_rate": CACHED_RATE}
     # A rate that the user chose is meant for the head too.
     is_chosen = "learning_rate" in draft or "last_layer_gradient_multiplier" in draft
     if not options.initialize_last_layer and not is_chosen:
@@ -170,5 +250,7 @@ def _pace(options: SegmentationTraining, setting: Setting, steps: int) -> dict[s
         "slow_start_burnin_type": "linear",
     }
     if splits.can_validate(setting.dataset, options):
-        values["eval_every_n_steps"] = max(math.ceil(steps / VALIDATIONS), 1)
+        # Beside steps on cached features, a pass through the backbone is slow.
+        count = 1 if options.cache_features else VALIDATIONS
+        values["eval_every_n_steps"] = max(math.ceil(steps / count), 1)
     return values

@@ -1,7 +1,7 @@
 """The segmenter: DeepLab's nets, input, loss and updates."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -21,14 +21,15 @@ from slimtrain.flags.draft import Values
 from slimtrain.flags.export import Export
 from slimtrain.flags.segmentation import SegmentationTraining
 from slimtrain.flags.segmentation_model import Model, Resizing
-from slimtrain.model_deploy import DeploymentConfig
-from slimtrain.nets.segmentation.model import MERGED
+from slimtrain.model_deploy import DeploymentConfig, InputContext
+from slimtrain.nets.segmentation.model import MERGED, last_layer_scopes
 from slimtrain.preprocessing import deeplab
-from slimtrain.tasks import class_weights
+from slimtrain.tasks import class_weights, presets
 from slimtrain.tasks.option_sources import OptionSources, Setting
 from slimtrain.tasks.scores import Metric
 from slimtrain.tasks.segmentation import (
     detection,
+    features,
     large_images,
     mask_scores,
     masks,
@@ -60,7 +61,8 @@ class Segmenter(Task[SegmentationTraining]):
 
     def __str__(self) -> str:
         options = self.options
-        stride = f"output stride {options.output_stride}, " if self.variant.backbone else ""
+        row = self.variant
+        stride = f"output stride {row.stride or options.output_stride}, " if row.backbone else ""
         crop = "crop {}x{}".format(*options.crop_size)
         return f"{options.model_variant}, {self.targets.count} classes, {stride}{crop}"
 
@@ -80,6 +82,9 @@ class Segmenter(Task[SegmentationTraining]):
     @classmethod
     def option_sources(cls) -> OptionSources:
         return OptionSources(
+            before_weights=(
+                (Layer.PRESET, functools.partial(presets.choose_net, field="model_variant")),
+            ),
             new_run=((Layer.CHECKPOINT, stored_model.starting_flags),),
             with_data=(
                 (Layer.PRESET, functools.partial(preset.choose, defaults=cls.defaults)),
@@ -98,7 +103,10 @@ class Segmenter(Task[SegmentationTraining]):
         )
 
     def build(self) -> keras.Model:
-        return deeplab_model.build(self.options, self.targets.count, self.is_training)
+        model = deeplab_model.build(self.options, self.targets.count, self.is_training)
+        if self.is_training and self.options.cache_features:
+            features.freeze_backbone(model)
+        return model
 
     def prepare(self, image: tf.Tensor, is_training: bool, seed: tf.Tensor) -> tf.Tensor:
         """Gives the crop's size, which only calibration needs. All else takes any size."""
@@ -140,7 +148,10 @@ class Segmenter(Task[SegmentationTraining]):
         if (final := options.top_k_percent_pixels) < 1:
             ramp = options.hard_example_mining_step
             share = losses.mining_share(final, ramp, self.run.step.global_step)
-        by_scale = nets.segmentation.logits_by_scale(*self.model(batch["image"], training=True))
+        if options.cache_features:
+            by_scale = {MERGED: self._features.logits(batch)}
+        else:
+            by_scale = nets.segmentation.logits_by_scale(*self.model(batch["image"], training=True))
         counting: dict[str, Any] = {
             "ignore_label": self._ignore_label,
             "upsample_logits": options.upsample_logits,
@@ -158,12 +169,24 @@ class Segmenter(Task[SegmentationTraining]):
                 terms[named("dice")] = options.dice_weight * dice
         return terms
 
+    def training_input(
+        self, source: datasets.Source, **arguments: Any
+    ) -> Callable[[InputContext], tf.data.Dataset]:
+        if self.options.cache_features and not self.options.dry_run:
+            return self._features.training_input(source, self.transform(False), **arguments)
+        return super().training_input(source, **arguments)
+
     def updates(self, steps_per_epoch: float) -> list[learning.Update]:
         options = self.options
         optimizer = policy.optimizer(options)
         factors = policy.gradient_multipliers(options, self.trained_variables)
         scopes, clip = options.trainable_scopes, options.clip_gradient_norm
         return [learning.Update(optimizer, scopes, factors, clip)]
+
+    @property
+    def head_scopes(self) -> Sequence[str]:
+        """Published weights are a classifier's."""
+        return last_layer_scopes(logits_only=False) if self.options.pretrained else ()
 
     @functools.cached_property
     def fresh_scopes(self) -> tuple[str, ...]:
@@ -274,6 +297,10 @@ class Segmenter(Task[SegmentationTraining]):
         return 255 if self.targets.ignore_label is None else self.targets.ignore_label
 
     @functools.cached_property
+    def _features(self) -> features.Features:
+        return features.Features(self.model, self.options)
+
+    @functools.cached_property
     def _watcher(self) -> PixelLabeller:
         return self._labeller(None)
 
@@ -304,7 +331,8 @@ def _check_flags(options: SegmentationTraining, setting: Setting) -> None:
             f"--label_weights has {len(weights)} values, and the data has {count} classes. Give "
             "one for each class."
         )
-    if options.batch_norm_decay != SegmentationTraining.batch_norm_decay:
+    is_changed = options.batch_norm_decay != SegmentationTraining.batch_norm_decay
+    if is_changed and not options.preset:
         log.warning("DeepLab ignored --batch_norm_decay. Here it caps the decay of every layer.")
     learns = options.fine_tune_batch_norm and options.use_batch_norm
     seen = setting.replicas.normalized_together(options)

@@ -14,6 +14,7 @@ from slimtrain.flags.declaring import as_written
 from slimtrain.flags.draft import Values
 from slimtrain.flags.segmentation import SegmentationTraining
 from slimtrain.flags.segmentation_model import Model
+from slimtrain.nets.registry import is_hub_model
 from slimtrain.nets.segmentation.model import last_layer_scopes
 from slimtrain.tasks.option_sources import inherited_flags
 from slimtrain.tasks.run_file import RunFile
@@ -30,16 +31,31 @@ def starting_flags(draft: Draft[SegmentationTraining], weights: Weights | None) 
     nets.segmentation.variant(options.model_variant)  # A wrong name is refused at once.
     if not weights and options.preset:
         raise UserError(
-            "--preset=finetune needs weights to start from. Name a checkpoint of DeepLab, or of a "
-            "classifier that is one of its backbones, in --tf_initial_checkpoint."
+            "--preset=finetune needs weights to start from. Add --pretrained, or name a checkpoint "
+            "of DeepLab or of a classifier in --tf_initial_checkpoint."
         )
     if not weights or ("model_variant" in draft and not options.preset):
         return {}
     if (run := weights.run) and run.task == TASK:
         return _at_own_stride(draft, run, run.values_of(SegmentationTraining, MODEL_FLAGS))
-    found = detection.detect(weights.checkpoint.shapes, options.output_stride)
-    found = found or (detection.backbone_in(weights.checkpoint.shapes) if options.preset else None)
+    shapes = weights.checkpoint.shapes
+    if "model_variant" in draft and nets.segmentation.variant(options.model_variant).is_classifier:
+        return {}
+    if run and not detection.variant_of(shapes):
+        return _classifier_as_backbone(run)
+    found = detection.detect(shapes, options.output_stride)
+    found = found or (detection.backbone_in(shapes) if options.preset else None)
     return _detected_flags(draft, found) if found else {}
+
+
+def _classifier_as_backbone(run: RunFile) -> Values:
+    if (name := run.net_name) not in nets.names() and not is_hub_model(name):
+        raise UserError(
+            f"this run's net, {name}, cannot be a backbone. If it is your own, add "
+            "--import_module. Old code and saved graphs take one size of image, and cannot segment."
+        )
+    width = (run.flags.get("model_options") or {}).get("depth_multiplier")
+    return {"model_variant": name} | ({"depth_multiplier": width} if width else {})
 
 
 def model_options(draft: Draft[Any], _: Weights) -> Values:
