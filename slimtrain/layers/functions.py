@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from slimtrain.errors import UserError
 from slimtrain.layers import activations, kernels
@@ -193,9 +194,18 @@ def flatten(x: Tensor) -> Tensor:
     return keras.layers.Flatten("channels_last")(x)
 
 
+@serializable
+class QuietSoftmax(keras.layers.Activation):
+    """Keras warns of a softmax over one logit, as in the unused end point of a regression."""
+
+    def call(self, x: Tensor) -> Tensor:
+        return tf.nn.softmax(x)
+
+
 def softmax(x: Tensor) -> Tensor:
     """Returns the probabilities for logits on the last axis, in float32 at any precision."""
-    return keras.layers.Activation("softmax", dtype="float32")(x)
+    kind = QuietSoftmax if x.shape[-1] == 1 else keras.layers.Activation
+    return kind("softmax", dtype="float32")(x)
 
 
 def recorded(layer: Callable[..., Tensor], s: Scope, *args: Any, **kwargs: Any) -> Tensor:
