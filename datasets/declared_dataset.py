@@ -15,6 +15,7 @@ from slimtrain.datasets.dataset import Dataset, Request
 from slimtrain.datasets.detect import table_search
 from slimtrain.datasets.detect.query import Query
 from slimtrain.datasets.detect.search import Detected
+from slimtrain.datasets.formats import arrays
 from slimtrain.datasets.formats.all_formats import FORMATS
 from slimtrain.datasets.formats.split import MaskFiles, Splits
 from slimtrain.datasets.listing import Folder
@@ -61,9 +62,10 @@ class DeclaredDataset(Dataset):
         # What holds for every split is said for only the first.
         self._tell = functools.cache(log.info)
         self.idle_flags |= _idle_flags(self.spec)
-        # What else lies beside a file that was named is no part of the data.
+        # What else lies beside a file that was named is no part of the data. Arrays lie nowhere.
+        self._is_alone = bool(self._file) or self.spec.format == arrays.FORMAT
         lines = [
-            *_account(self._splits, None if self._file else self._listing),
+            *_account(self._splits, None if self._is_alone else self._listing),
             f"Spec: {self.spec}",
         ]
         title = FORMATS[self.spec.format].title
@@ -83,7 +85,7 @@ class DeclaredDataset(Dataset):
     def _read(self, request: Request, targets: Targets | None) -> Source:
         source = self._open(self._choose(request))
         assert isinstance(source, Source) and isinstance(source.reader, ImageReader)
-        checks.check(source, None if self._file else self._listing)
+        checks.check(source, None if self._is_alone else self._listing)
         source.reader.rules = self._rules_for(source.reader.store)
         # Each has its own account of unreadable examples.
         return dataclasses.replace(source)
@@ -94,7 +96,7 @@ class DeclaredDataset(Dataset):
             wanted=group_by,
             spec=self.spec,
             root=self._listing,
-            is_alone=bool(self._file),
+            is_alone=self._is_alone,
         )
         return group_names.find(source, group_by, self._listing.path, in_tables)
 
@@ -168,6 +170,8 @@ def _deep_sample(store: Store, count: int) -> list[tuple[pixel_rules.Range, bool
 
 def _idle_flags(spec: DataSpec) -> set[str]:
     idle = {"dataset_name"} if spec.targets in (TAGS, VALUES) else set()
+    if spec.format == arrays.FORMAT:
+        idle |= {"label_column"} if spec.targets == MASKS else {"label_column", "dataset_name"}
     if not spec.label_column or spec.format == "tfds" or spec.targets == MASKS:
         return idle | {"label_column", "numbers_are_names"}
     return idle | (

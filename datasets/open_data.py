@@ -16,6 +16,7 @@ from slimtrain.datasets.detect import search
 from slimtrain.datasets.detect.query import NoDataError, Query
 from slimtrain.datasets.detect.search import Detected
 from slimtrain.datasets.formats import all_formats, slim_records
+from slimtrain.datasets.formats.arrays import Arrays
 from slimtrain.datasets.labels import label_file
 from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.readers.pixel_rules import PixelRules
@@ -40,7 +41,7 @@ from slimtrain.storage import archives, files, yaml_files
 
 
 def open_dataset(
-    dataset_dir: files.Path | None,
+    dataset_dir: files.Path | Arrays | None,
     kind: type[Targets] | None = Classes,
     *,
     dataset_name: str | None = None,
@@ -88,9 +89,10 @@ def open_dataset(
     Raises:
         UserError: The path is not there, holds no data of that kind, or could be read in two ways.
     """
-    path = location.locate(dataset_dir, dataset_name)
+    path = None if isinstance(dataset_dir, Arrays) else location.locate(dataset_dir, dataset_name)
     targets = kind.spec_name if kind and (needs_labels or kind.spec_name == MASKS) else NO_LABELS
-    if (opener := registry.find(dataset_name)) and targets != MASKS:
+    opener = None if isinstance(dataset_dir, Arrays) else registry.find(dataset_name)
+    if opener and targets != MASKS:
         return registry.RegisteredDataset(path, dataset_name or "", opener, group_by)
     query = Query(
         targets,
@@ -102,7 +104,12 @@ def open_dataset(
         path if path and location.is_file(path) else None,
     )
     kinds = [targets] if kind else [MASKS, CLASSES if needs_labels else NO_LABELS]
-    found = _find(path, query, kinds, spec)
+    if isinstance(dataset_dir, Arrays):
+        spec, splits = dataset_dir.read(targets, numbers_are_names)
+        found = Detected(spec, Folder(""), splits)
+        query = dataclasses.replace(query, dataset_name="the call's data")
+    else:
+        found = _find(path, query, kinds, spec)
     query = dataclasses.replace(query, file=None) if _is_yaml(query.file) else query
     rules = PixelRules.from_flags(value_range, ignore_alpha, exact_jpeg)
     if found.spec.targets != MASKS:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from slimtrain.datasets import fallback, sampling
@@ -107,10 +108,20 @@ def evaluation_input(
     def finish(index: tf.Tensor, was_read: tf.Tensor, example: Example) -> Example:
         return {**transform(example, _seed(0, index)), "index": index}
 
-    slots = Dataset.range(first, source.num_examples, stride).enumerate()
+    indices = Dataset.range(first, source.num_examples, stride)
+    if source.is_refilled:
+        indices = Dataset.range(1).flat_map(lambda _: Dataset.range(first, _count(source), stride))
+    slots = indices.enumerate()
     examples = _read(source, slots, recover, num_readers, num_readers)
     readable = examples.filter(lambda index, was_read, example: was_read)
     return _prefetched(readable.map(finish, num_threads or tf.data.AUTOTUNE).batch(batch_size))
+
+
+@tf.autograph.experimental.do_not_convert
+def _count(source: Source) -> tf.Tensor:
+    """Returns the number of examples at the time when the graph runs."""
+    count = tf.numpy_function(lambda: np.int64(source.num_examples), [], tf.int64)
+    return tf.ensure_shape(count, [])
 
 
 def _read(

@@ -5,7 +5,7 @@ import dataclasses
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +16,8 @@ from slimtrain.datasets.image_cache import ImageCache
 from slimtrain.datasets.reader import Reader, as_reader
 from slimtrain.datasets.readers.store import Example, GraphArray, UnreadableError
 from slimtrain.errors import UserError
+
+T = TypeVar("T")
 
 # A run stops when the unreadable examples exceed both this share and this number, or half.
 UNREADABLE_SHARE = 0.05
@@ -41,6 +43,7 @@ class Source:
         is_official: Whether it is a whole split of one of slim's or DeepLab's datasets.
         is_numbered: Whether the data stores the labels as numbers, and only happens to name them.
         limit_unreadable: Whether too many unreadable examples stop the run.
+        is_refilled: Whether its reader has other examples in each pass, and any number of them.
         cache: Keeps what the reader has given. It does not carry over to another reader.
         unreadable: The reason for each example that was found unreadable so far, by index.
     """
@@ -56,11 +59,13 @@ class Source:
     limit_unreadable: bool = True
     is_official: bool = dataclasses.field(default=False, kw_only=True)
     is_numbered: bool = dataclasses.field(default=False, kw_only=True)
+    is_refilled: bool = dataclasses.field(default=False, kw_only=True)
     cache: ImageCache | None = dataclasses.field(default=None, kw_only=True)
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self._lock, self.reader = threading.Lock(), as_reader(self.reader)
+        self._pass: Any = None
         if self.cache is not None and self.cache.reader is not self.reader:
             self.cache = None
         if not self.num_examples:
@@ -133,6 +138,13 @@ class Source:
             labels = np.array([numbers[label] for label in old.tolist()])[places]
         names = list(class_names)
         return dataclasses.replace(self, labels=labels, num_classes=len(names), class_names=names)
+
+    def reused(self, make_pass: Callable[[], T]) -> T:
+        """Returns a pass over the source. A refilled one keeps its first, to trace only once."""
+        if not self.is_refilled:
+            return make_pass()
+        self._pass = self._pass or make_pass()
+        return self._pass
 
     def name_of(self, index: int) -> str:
         """Returns the example's file, and its number there if the file holds records."""

@@ -156,7 +156,8 @@ class Values(_Vectors):
     digits: int = 6
 
     def in_words(self, label: Any) -> str:
-        return ", ".join(f"{self.name_of(i)} {x:.{self.digits}g}" for i, x in enumerate(label))
+        names = [f"{name} " for name in self.names] if self.names else [""] * len(label)
+        return ", ".join(f"{names[i]}{x:.{self.digits}g}" for i, x in enumerate(label))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from slimtrain import errors
 from slimtrain.datasets.catalog import Catalog
 from slimtrain.datasets.formats import (
+    arrays,
     cityscapes,
     class_folders,
     coco,
@@ -56,6 +57,7 @@ FORMATS = {
     "webdataset": Format("WebDataset", webdataset.read, _ANY),
     "tfds": Format("TFDS's records", _read_tfds, (CLASSES, MASKS, NO_LABELS)),
     "images": Format("loose images", loose_images.read, (MASKS, NO_LABELS)),
+    arrays.FORMAT: Format("lists or arrays", arrays.read, _ANY),
 }
 
 

@@ -37,6 +37,14 @@ def count(paths: Sequence[str], stats: Callable[[Sequence[str]], np.ndarray]) ->
     return counts
 
 
+def is_stack(data: bytes) -> bool:
+    """Whether a file's bytes hold several pages."""
+    if data.startswith((b"II", b"MM")):
+        with contextlib.suppress(UnreadableError), decoding.opened(data) as stack:
+            return sum(1 for _ in _pages_in(stack)) > 1
+    return False
+
+
 def read(path: str, page: int) -> bytes:
     """Returns a page, from 0, as a file of its own. Raises `UnreadableError`."""
     with _pages(path) as pages:
@@ -49,6 +57,10 @@ def read(path: str, page: int) -> bytes:
 @contextlib.contextmanager
 def _pages(path: str) -> Iterator[Iterator[Any]]:
     with tf.io.gfile.GFile(path, "rb") as file, decoding.opened(SeekableFile(file)) as stack:
-        frames: Any = ImageSequence.Iterator(stack) if stack.format == "TIFF" else ()
-        kind = ExifTags.Base.NewSubfileType
-        yield (one for one in frames if not one.tag_v2.get(kind, 0) & _OVERVIEW_OR_MASK)
+        yield _pages_in(stack)
+
+
+def _pages_in(stack: Any) -> Iterator[Any]:
+    frames: Any = ImageSequence.Iterator(stack) if stack.format == "TIFF" else ()
+    kind = ExifTags.Base.NewSubfileType
+    return (one for one in frames if not one.tag_v2.get(kind, 0) & _OVERVIEW_OR_MASK)
