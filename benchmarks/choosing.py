@@ -49,7 +49,7 @@ def rare_class(flowers: Path, folder: Path, seed: int) -> None:
     (folder / "train" / rare).mkdir()
     for path in draw.sample(sorted((flowers / "train" / rare).iterdir()), count // RATIO):
         shutil.copy(path, folder / "train" / rare)
-    flags = NET | {"dataset_dir": folder / "train", "train_dir": folder / "run", "seed": seed}
+    flags: Any = NET | {"dataset_dir": folder / "train", "train_dir": folder / "run", "seed": seed}
     best = tasks.train("classification", **flags, preset="finetune").best
     for name in (rare, common):
         answers: Any = tasks.predict(checkpoint_path=best, images=flowers / "validation" / name)

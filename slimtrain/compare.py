@@ -7,9 +7,9 @@ from slimtrain.program import entry_point
 
 @entry_point(Comparison)
 def main(options: Comparison) -> None:
-    from slimtrain.tools import comparison
+    from slimtrain.tasks.verbs import compare
 
-    console.show(comparison.compare(options))
+    console.show(compare.compare(options))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What all reports share, and the writing of the page."""
 
 import dataclasses
+import html
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -56,6 +57,13 @@ def write(directory: str, template: str, subject: Subject, **values: Any) -> str
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(**values)
+
+
+def for_notebook(path: str) -> str:
+    """Returns a written page in a frame, which keeps its styles and scripts from the notebook."""
+    text = html.escape(files.read_bytes(path).decode(errors="replace"))
+    style = "width: 100%; height: 40em; border: 0"
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{text}"></iframe>'
 
 
 def write_figures(

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,12 +13,12 @@ from slimtrain import datasets
 from slimtrain.layers.verdict import UNKNOWN
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Answer(abc.ABC):
     """What a model says of one image. `str` gives what `predict` prints.
 
     Attributes:
-        file: The image.
+        file: The image: its path, or its place in the call, such as `images[0]`.
         outputs: The task's outputs for it, by name.
         targets: The model's classes, if it has any.
         top_k: The most classes to give.
@@ -27,13 +28,22 @@ class Answer(abc.ABC):
     """
 
     file: str
-    outputs: Mapping[str, np.ndarray] = dataclasses.field(repr=False)
-    targets: datasets.Targets = dataclasses.field(default=datasets.Targets(), repr=False)
-    top_k: int = dataclasses.field(default=5, repr=False)
+    outputs: Mapping[str, np.ndarray]
+    targets: datasets.Targets = dataclasses.field(default_factory=datasets.Targets)
+    top_k: int = 5
 
     flags: ClassVar[Sequence[str]] = ()
     suffixes: ClassVar[tuple[str, ...]] = (".csv",)
     is_for_reading: ClassVar[bool] = True
+
+    def __str__(self) -> str:
+        lines = (" ".join(f"{name}={x}" for name, x in row.items()) for row in self.rows())
+        return "\n  ".join([self.file, *lines])
+
+    def __repr__(self) -> str:
+        lines = filter(None, map(str.strip, str(self).removeprefix(self.file).splitlines()))
+        said = textwrap.shorten(", ".join(lines), 160, placeholder=" ...")
+        return f"<{type(self).__name__} of {self.file}: {said}>"
 
     @abc.abstractmethod
     def rows(self) -> Sequence[Mapping[str, Any]]:

@@ -11,6 +11,7 @@ from slimtrain import acceleration, datasets, errors
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
 from slimtrain.datasets import checks
+from slimtrain.datasets.formats.arrays import Arrays
 from slimtrain.datasets.splits import group_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer, Options, run_flags
@@ -49,7 +50,9 @@ class Resolved(NamedTuple):
     setting: Setting
 
 
-def for_training(kind: Kind, draft: Draft[Training], replicas: Replicas) -> Resolved:
+def for_training(
+    kind: Kind, draft: Draft[Training], replicas: Replicas, arrays: Arrays | None = None
+) -> Resolved:
     """Resolves a new or a resumed run."""
     directory = files.normalize(draft.options.train_dir)
     draft, weights = (
@@ -72,7 +75,7 @@ def for_training(kind: Kind, draft: Draft[Training], replicas: Replicas) -> Reso
         _register_net(weights)
         draft = _merged(draft, own.new_run, weights)
         draft = draft.add(Layer.CHECKPOINT, kind.flags_of(weights.checkpoint) if weights else {})
-    dataset = splits.open_dataset(draft.options, kind.target_kind, weights)
+    dataset = splits.open_dataset(draft.options, kind.target_kind, weights, arrays=arrays)
     setting = Setting(dataset, weights, replicas)
     sources: Sources[Setting] = (
         (Layer.DATA, lambda x, _: labels_offset(x, weights, lambda: setting.source(x.options))),

@@ -8,6 +8,7 @@ import numpy as np
 from slimtrain import datasets, errors
 from slimtrain.console import log
 from slimtrain.datasets import open_data, views
+from slimtrain.datasets.formats.arrays import Arrays
 from slimtrain.datasets.readers.pixel_rules import PixelRules
 from slimtrain.datasets.splits import duplicates, split_names
 from slimtrain.errors import UserError
@@ -30,11 +31,13 @@ def open_dataset(
     kind: type[datasets.Targets],
     weights: Weights | None = None,
     needs_labels: bool = True,
+    *,
+    arrays: Arrays | None = None,
 ) -> datasets.Dataset:
     """Opens `--dataset_dir`. The data of the weights' own run is read by that run's spec."""
     data = options.view(Data)
     return old_code.dataset_of(options) or datasets.open_dataset(
-        data.dataset_dir,
+        arrays or data.dataset_dir,
         kind,
         named_splits=[data.dataset_split_name, options.view(Validation).validation_split_name],
         needs_labels=needs_labels,
@@ -128,8 +131,8 @@ def for_validation(
     if not can_validate(dataset, options):
         raise UserError(
             "--eval_every_n_steps needs images that training does not see, and this run holds "
-            f"none back. Give {options.dataset_dir} a split called validation, name another in "
-            f"{options.spelling('validation_split_name')}, or start a run with "
+            f"none back. Give {options.dataset_dir or 'the data'} a split called validation, name "
+            f"another in {options.spelling('validation_split_name')}, or start a run with "
             "--validation_fraction=0.1."
         )
     named = options.validation_split_name
@@ -143,7 +146,7 @@ def for_validation(
     )
     if source.split is None:
         raise UserError(
-            f"{options.dataset_dir} has no splits. In place of "
+            f"{options.dataset_dir or 'the data'} has no splits. In place of "
             f"{options.spelling('validation_split_name')}, hold images back with "
             "--validation_fraction=0.1."
         )

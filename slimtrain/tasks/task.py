@@ -300,9 +300,15 @@ class Task(abc.ABC, Generic[F]):
         def outputs(batch: datasets.Example) -> Tensors:
             return self.outputs(batch["image"])
 
-        for batch in self._pass(outputs, source, self.with_image_prepared, config):
+        prepare = self.with_image_prepared
+        for batch in source.reused(lambda: self._pass(outputs, source, prepare, config)):
             for row, index in enumerate(batch["index"].tolist()):
                 yield index, {name: x[row] for name, x in batch.items() if name != "index"}
+
+    def predict(self, images: Any) -> Any:
+        """Returns the `Answer` for one image, and a list for a list, a batch or a folder. It takes
+        what `tasks.predict` does, and works in the task that `tasks.load` returns."""
+        raise UserError(f"this {self.name} has no loaded weights. Use tasks.load.")
 
     def exportable(self, options: Export) -> export.Exportable:
         """Returns how an export is called: on prepared images, and in a SavedModel on files too."""
@@ -313,6 +319,7 @@ class Task(abc.ABC, Generic[F]):
         other = copy.copy(self)
         other.model = model
         vars(other).pop("outputs", None)
+        vars(other).pop("predict", None)
         return other
 
     def around(self, exported: Callable[[tf.Tensor], Tensors]) -> Self:

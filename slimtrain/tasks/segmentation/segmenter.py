@@ -242,7 +242,7 @@ class Segmenter(Task[SegmentationTraining]):
             image = example["image"]
             return example | prepare({"image": image}, seed) | {"original": image}
 
-        labelled = self._labeller(config).over(source, transform)
+        labelled = source.reused(lambda: self._labeller(config).over(source, transform))
         for example, labels in large_images.telling(labelled(), self.options):
             # As floats, a large photo should not stay until the next has been prepared.
             del example["image"]

@@ -15,6 +15,7 @@ import tensorflow as tf
 from slimtrain import datasets, errors
 from slimtrain.console import log
 from slimtrain.datasets import views
+from slimtrain.datasets.formats.arrays import Arrays
 from slimtrain.errors import UserError
 from slimtrain.export.exported import open_export
 from slimtrain.flags import Layer
@@ -54,12 +55,17 @@ class Evaluated(dict[str, Any]):
 
     Attributes:
         scores: The figures alone. `str` gives them as the program prints them.
-        report: The path of `report.html`.
+        report: The path of `report.html`. A notebook shows that page as the result.
     """
 
     def __init__(self, metrics: Mapping[str, Any], scores: Scores, report: str) -> None:
         super().__init__(metrics)
         self.scores, self.report = scores, report
+        # Read now, since the next evaluation may write to the same folder.
+        self._html = page.for_notebook(report) if report else None
+
+    def _repr_html_(self) -> str | None:
+        return self._html
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,13 +110,14 @@ def evaluate(
     kind: Kind | None,
     command: Command,
     on_result: Callable[[object], None] = lambda result: None,
+    arrays: Arrays | None = None,
 ) -> Evaluated:
     """Scores each checkpoint that the command asks for, and returns the result of the last.
 
     Raises:
         UserError: Also if an image could not be read, once the results for the rest are written.
     """
-    trial = begin(kind, command)
+    trial = begin(kind, command, arrays=arrays)
     task, source, result = trial.task, trial.source, Evaluated({}, Scores(), "")
     scorer = task.scorer(source, trial.config)
     of_unseen = task.scorer(trial.unseen, trial.config) if trial.unseen else dict
@@ -140,6 +147,7 @@ def begin(
     *,
     program: type[Evaluation] | None = None,
     needs_labels: bool = True,
+    arrays: Arrays | None = None,
 ) -> Trial:
     """Waits for the first checkpoint, resolves the options, opens the data and builds the model.
 
@@ -148,6 +156,7 @@ def begin(
         command: The user's flags.
         program: Their class, if it is not that of the task's evaluation.
         needs_labels: If False, a split without them will do.
+        arrays: The data, if the command names none.
     """
     if kind is None and command.stated.get("pretrained"):
         kind = registry.find(registry.DEFAULT)
@@ -158,7 +167,9 @@ def begin(
     kind = registry.for_weights(first, kind)
     draft = resolve.begin(kind, program or kind.evaluation_flags, command)
     draft, targets = resolve.for_trained(kind, draft, first)
-    dataset = splits.open_dataset(draft.options, kind.target_kind, first, needs_labels)
+    dataset = splits.open_dataset(
+        draft.options, kind.target_kind, first, needs_labels, arrays=arrays
+    )
     choice = scored_split.Choice(kind, dataset, first, targets)
     offset = resolve.labels_offset(draft, first, functools.partial(choice.split, draft.options))
     draft = draft.add(Layer.DATA, offset)

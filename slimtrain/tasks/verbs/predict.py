@@ -1,8 +1,10 @@
 """Any task's answers for loose images."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,10 @@ import tensorflow as tf
 from slimtrain import datasets, errors
 from slimtrain.console import log
 from slimtrain.datasets.listing import Folder
+from slimtrain.datasets.readers import in_memory
+from slimtrain.datasets.readers.image_files import FileStore
+from slimtrain.datasets.readers.image_reader import ImageReader
+from slimtrain.datasets.readers.store import Store
 from slimtrain.errors import UserError
 from slimtrain.flags.draft import Command
 from slimtrain.flags.predict import Prediction
@@ -26,33 +32,67 @@ _ANSWER_FLAGS = ("top_k", "labels_file", "output_dir")
 
 
 def predict(
-    kind: Kind | None,
-    command: Command,
-    paths: Sequence[files.Path],
-    on_answer: Callable[[Answer], None],
+    kind: Kind | None, command: Command, images: Any, on_answer: Callable[[Answer], None]
 ) -> None:
     """Gives `on_answer` the answer for each image, and writes the files that the command names.
 
     Raises:
         UserError: Also if a file could not be read, once all the others are done.
     """
-    paths = _images(paths)
+    store = _store(images)
     task, options, config = load(kind, command)
-    source = datasets.open_files(paths, rules=splits.pixel_rules(task.options))
+    if "labels_file" in task.answer_kind.flags and not task.targets.names:
+        _tell_how_to_name(task.targets.count)
+    if "output_dir" in task.answer_kind.flags and not options.output_dir:
+        log.info("To write the pictures, add --output_dir.")
+    memory.check(task, min(options.batch_size, len(store)))
+    reader = ImageReader(store, rules=splits.pixel_rules(task.options))
+    _answer(task, options, config, _source(reader, options), on_answer)
+
+
+class Predictor:
+    """A loaded task's `predict`. All its calls share one input pipeline and one traced model."""
+
+    def __init__(self, task: Task[Any], options: Prediction, config: DeploymentConfig) -> None:
+        self._task, self._options, self._config = task, options, config
+        self._check_memory = functools.cache(functools.partial(memory.check, task))
+        self._lock = threading.Lock()
+        self._input: tuple[ImageReader, datasets.Source] | None = None
+
+    def __call__(self, images: Any) -> Answer | list[Answer]:
+        """Returns the answer for one image, and a list for a list, a batch or a folder."""
+        store, task, options = _store(images), self._task, self._options
+        answers: list[Answer] = []
+        with self._lock:
+            self._check_memory(min(options.batch_size, len(store)))
+            if not self._input:
+                first = in_memory.Refillable(store, rules=splits.pixel_rules(task.options))
+                self._input = first, _source(first, options, is_refilled=True)
+            reader, source = self._input
+            reader.store = store
+            source.unreadable.clear()
+            _answer(task, options, self._config, source, answers.append)
+        is_one = len(answers) == 1 and in_memory.is_one(images) and not _is_folder(images)
+        return answers[0] if is_one else answers
+
+
+def _answer(
+    task: Task[Any],
+    options: Prediction,
+    config: DeploymentConfig,
+    source: datasets.Source,
+    on_answer: Callable[[Answer], None],
+) -> None:
     batch_size = min(options.batch_size, source.num_examples)
-    memory.check(task, batch_size)
-    source, targets = splits.as_read(source, options), task.targets
-    if "labels_file" in task.answer_kind.flags and not targets.names:
-        _tell_how_to_name(targets.count)
     with contextlib.ExitStack() as stack, memory.explaining_exhaustion(task, batch_size):
-        sinks = _sinks(task.answer_kind, options, stack)
+        sinks = _sinks(options, stack)
         for index, outputs in task.predictions(source, config):
             if not all(np.isfinite(x).all() for x in outputs.values() if x.dtype.kind == "f"):
                 raise UserError(
                     "the model's output is not finite. inspect_checkpoint names the variables that "
                     "hold NaN. Use an earlier checkpoint."
                 )
-            answer = task.answer_kind(source.name_of(index), outputs, targets, options.top_k)
+            answer = task.answer_kind(source.name_of(index), outputs, task.targets, options.top_k)
             for sink in (*sinks, on_answer):
                 sink(answer)
     done, total = source.num_examples - len(source.unreadable), source.num_examples
@@ -84,17 +124,35 @@ def load(kind: Kind | None, command: Command) -> tuple[Task[Any], Prediction, De
     return task, options, config
 
 
-def _images(arguments: Sequence[files.Path]) -> list[str]:
-    """Returns image files, and all the images in folders."""
-    if not len(arguments):
+def _store(images: Any) -> Store:
+    """Returns the images, with those of each folder, batch and TIFF stack in its place."""
+    if not (found := list(_each(images))):
         raise UserError("no image file was given. Name at least one.")
-    paths: list[str] = []
-    for path in map(files.normalize, arguments):
-        found = Folder(path).all_images if path and tf.io.gfile.isdir(path) else [path]
-        if not found:
+    store = in_memory.open_store(found, None)
+    paged = store.by_page() if isinstance(store, FileStore) else None
+    return paged[0] if paged else store
+
+
+def _each(images: Any) -> Iterator[Any]:
+    if _is_folder(images):
+        if not (found := Folder(path := files.normalize(images)).all_images):
             raise UserError(f"the folder {path} holds no images. Check the path.")
-        paths += found
-    return paths
+        yield from found
+    elif in_memory.is_one(images):
+        yield images
+    else:
+        for one in images:
+            yield from _each(one)
+
+
+def _is_folder(image: Any) -> bool:
+    path = in_memory.is_path(image) and files.normalize(image)
+    return bool(path and tf.io.gfile.isdir(path))
+
+
+def _source(reader: ImageReader, options: Prediction, is_refilled: bool = False) -> datasets.Source:
+    source = datasets.Source(reader, "the images", limit_unreadable=False, is_refilled=is_refilled)
+    return splits.as_read(source, options)
 
 
 def _check_table(path: str | None, suffixes: tuple[str, ...]) -> None:
@@ -104,9 +162,7 @@ def _check_table(path: str | None, suffixes: tuple[str, ...]) -> None:
         )
 
 
-def _sinks(
-    kind: type[Answer], options: Prediction, stack: contextlib.ExitStack
-) -> list[answer_files.Sink]:
+def _sinks(options: Prediction, stack: contextlib.ExitStack) -> list[answer_files.Sink]:
     sinks = []
     if options.output_file:
         path = files.normalize(options.output_file)
@@ -115,8 +171,6 @@ def _sinks(
     if options.output_dir:
         files.make_directory(directory := files.normalize(options.output_dir))
         sinks.append(answer_files.pictures(directory))
-    elif "output_dir" in kind.flags:
-        log.info("To write the pictures, add --output_dir.")
     return sinks
 
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from slimtrain import checkpoints, console, datasets, errors, learning
 from slimtrain.console import log
+from slimtrain.datasets.formats.arrays import Arrays
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft
 from slimtrain.flags.declaring import as_typed
@@ -19,6 +20,7 @@ from slimtrain.flags.train import Training
 from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.learning.resume import check_resumable
 from slimtrain.model_deploy import DeploymentConfig, InputContext, devices
+from slimtrain.report import history
 from slimtrain.storage import files
 from slimtrain.tasks import finished_run, folds, memory, outputs, resolve, splits, warm_start
 from slimtrain.tasks.image_recorder import ImageRecorder
@@ -64,15 +66,20 @@ class Trained:
     is_chief: bool = dataclasses.field(repr=False)
     cross_validation: folds.CrossValidation | None = None
 
+    @property
+    def history(self) -> history.History:
+        """For each name in `metrics.jsonl`, such as `total_loss`, rows of (step, value)."""
+        return history.beside(self.checkpoint or "")
 
-def train(kind: Kind, command: Command) -> Trained:
+
+def train(kind: Kind, command: Command, arrays: Arrays | None = None) -> Trained:
     draft = command.begin(Draft(kind.flags))
     if "train_dir" not in draft and draft.options.train_dir and not draft.options.dry_run:
         outputs.make_private(draft.options.train_dir, draft.options.spelling("train_dir"))
     if draft.options.folds and not draft.options.fold:
-        return _cross_validate(kind, command, draft.options)
+        return _cross_validate(kind, command, draft.options, arrays)
     with claimed(draft.options) as replicas, contextlib.ExitStack() as caches:
-        kind, options, setting = resolve.for_training(kind, draft, replicas)
+        kind, options, setting = resolve.for_training(kind, draft, replicas, arrays)
         dataset, source, config = setting.dataset, setting.source(options), replicas.config
         read = splits.as_read(source, options)
         if _reads_again(options, replicas, source):
@@ -113,11 +120,13 @@ def _reads_again(options: Training, replicas: Replicas, source: datasets.Source)
     return is_long and not replicas.config.coordinator
 
 
-def _cross_validate(kind: Kind, command: Command, options: Training) -> Trained:
+def _cross_validate(
+    kind: Kind, command: Command, options: Training, arrays: Arrays | None
+) -> Trained:
     lasts = []
     for number, own in enumerate(folds.commands(command, options), start=1):
         log.info("Fold %d of %d.", number, options.folds)
-        trained = train(kind, own)
+        trained = train(kind, own, arrays)
         if options.dry_run:
             return trained
         lasts.append(trained.checkpoint or "")

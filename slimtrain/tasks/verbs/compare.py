@@ -4,18 +4,19 @@ import dataclasses
 import os
 import tempfile
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from slimtrain import checkpoints, console, datasets, errors
 from slimtrain.console import log
+from slimtrain.datasets.formats.arrays import Arrays
 from slimtrain.errors import UserError
 from slimtrain.flags.comparison import Comparison
 from slimtrain.flags.declaring import as_typed
 from slimtrain.flags.draft import Command
-from slimtrain.report import comparison_page, history
+from slimtrain.report import comparison_page, history, page
 from slimtrain.report.comparison_page import Change, Row
 from slimtrain.storage import files
 from slimtrain.tasks import outputs, registry, run_file
@@ -26,6 +27,24 @@ from slimtrain.tasks.verbs import evaluate
 SIGNIFICANCE_LEVEL = 0.05
 # The most columns of a printed line, and of a run's name in the ranking.
 _WIDTH, _NAME_WIDTH = 100, 36
+
+
+class Compared(dict[str, Scores]):
+    """The scores of each run by its folder, the best first. It prints as `compare` does.
+
+    Attributes:
+        report: The path of the page. A notebook shows that page as the result.
+    """
+
+    def __init__(self, scores: Mapping[str, Scores], ranking: str, report: str) -> None:
+        super().__init__(scores)
+        self.report, self._ranking, self._html = report, ranking, page.for_notebook(report)
+
+    def __repr__(self) -> str:
+        return self._ranking
+
+    def _repr_html_(self) -> str:
+        return self._html
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +60,8 @@ class _Scored:
     images: list[tuple[int, str]]
 
 
-def compare(options: Comparison) -> str:
-    """Writes the page, and returns the ranking and the flags that differ, to be printed.
+def compare(options: Comparison, arrays: Arrays | None = None) -> Compared:
+    """Scores the runs on `arrays` or on the data that the options name, and writes the page.
 
     Raises:
         UserError: The runs are of different tasks, or would be scored on different images.
@@ -55,7 +74,7 @@ def compare(options: Comparison) -> str:
     metric = _metric([run for run, _ in found.values()], options.metric)
     runs: list[_Scored] = []
     for name, (run, checkpoint) in found.items():
-        runs.append(_score(name, run, checkpoint, options))
+        runs.append(_score(name, run, checkpoint, options, arrays))
         _check_same_images(runs[0], runs[-1])
     if metric.name not in runs[0].scores:
         raise errors.unknown("score on this data:", metric.name, runs[0].scores)
@@ -69,7 +88,8 @@ def compare(options: Comparison) -> str:
     files.make_directory(os.path.dirname(path) or ".")
     comparison_page.write(path, rows, metric.name, tested, runs[0].source, _changes(runs))
     log.info("Page: %s", path)
-    return "\n\n".join(filter(None, [_ranking(rows, metric), _differing_flags(rows)]))
+    ranking = "\n\n".join(filter(None, [_ranking(rows, metric), _differing_flags(rows)]))
+    return Compared({run.name: run.scores for run in runs}, ranking, path)
 
 
 def _ranking(rows: Sequence[Row], metric: Metric) -> str:
@@ -116,16 +136,20 @@ def _metric(runs: Sequence[run_file.RunFile], name: str | None) -> Metric:
     )
 
 
-def _score(name: str, run: run_file.RunFile, checkpoint: str, options: Comparison) -> _Scored:
+def _score(
+    name: str, run: run_file.RunFile, checkpoint: str, options: Comparison, arrays: Arrays | None
+) -> _Scored:
     kind = registry.find(run.task)
     own = run.values_of(kind.flags, ("dataset_dir", "dataset_name", "validation_split_name"))
     own["dataset_split_name"] = own.pop("validation_split_name", None)
     stated = {k: x for k, x in options.pick(["dataset_dir", "dataset_split_name"]).items() if x}
     data = {k: x for k, x in (stated if options.dataset_dir else own | stated).items() if x}
+    data = stated | {"dataset_dir": None} if arrays else data
     keys = {kind.evaluation_flags.declarations()[field].key: x for field, x in data.items()}
     with tempfile.TemporaryDirectory() as unused:
         flags = {"checkpoint_path": checkpoint, "eval_dir": unused, "follow": False}
-        trial = evaluate.begin(kind, Command(keys | flags | {"trained_images": "leave_out"}))
+        command = Command(keys | flags | {"trained_images": "leave_out"})
+        trial = evaluate.begin(kind, command, arrays=arrays)
     next(trial.restored)
     source, scores = trial.source, Scores.of(trial.task.scorer(trial.source, trial.config)())
     indices = np.arange(source.num_examples) if scores.indices is None else scores.indices
