@@ -44,7 +44,7 @@ class GraphBackbone(nets.Backbone):
     ) -> Self:
         """Returns the net between two tensors. One that is left out is found, or asked for."""
         source = input or _find_input(saved)
-        shape = saved.spec_of(source).shape
+        shape = input_size.declared(saved, source)
         if not _is_image_batch(shape):
             raise UserError(
                 f"the input {source} of {saved.path} has the shape {shape}. Name a batch of "

@@ -71,6 +71,14 @@ def test_the_pooling_window_tells_a_size_that_was_lost(side, padding, channels, 
     assert (net.image_size, net.channels, net.num_classes) == (size, channels, 4)
 
 
+def test_the_queue_of_a_frozen_trainer_tells_the_size(tmp_path):
+    with tf.Graph().as_default() as graph:
+        queue = v1.FIFOQueue(2, [tf.int32, tf.float32], [[], [20, 12, 3]])
+        tf.nn.softmax(tf.reduce_mean(conv(queue.dequeue_up_to(2)[1], 3), [1, 2]), name="output")
+    (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    assert tasks.load(checkpoint_path=tmp_path / "graph.pb").model.input_shape[1:] == (20, 12, 3)
+
+
 def test_a_graph_that_tells_no_size_asks_for_one(tmp_path):
     path = shapeless(tmp_path / "graph.pb", lambda x: tf.reduce_mean(window(2)(x), [1, 2], True))
     with pytest.raises(UserError, match=r"Give --\w*image_size"):

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import re
 
 import tensorflow as tf
 
@@ -24,6 +25,19 @@ def at_first_layer(saved: SavedGraph) -> tuple[int, int] | None:
             if shape.rank == 4 and shape[1] and shape[2] and shape[3] in (1, 3):
                 return shape[1], shape[2]
     return None
+
+
+def declared(saved: SavedGraph, source: str) -> tf.TensorShape:
+    """Returns the input's shape. Where a batch has lost it to freezing, its queue still has it."""
+    shape, nodes = saved.spec_of(source).shape, saved.ports.nodes
+    node = nodes.get(node_of(source))
+    if shape.rank is None and node and node.op.startswith("QueueDequeue"):
+        queue = nodes[node_of(node.input[0])]
+        if "shapes" in queue.attr and (shapes := queue.attr["shapes"].list.shape):
+            item = tf.TensorShape(shapes[int(tensor_of(source).rpartition(":")[2])])
+            batch = tf.TensorShape([None] if re.search("Many|UpTo", node.op) else [])
+            return batch.concatenate(item)
+    return shape
 
 
 def channels(saved: SavedGraph, source: str) -> int:
