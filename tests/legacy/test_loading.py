@@ -10,7 +10,7 @@ from absl import flags
 from slimtrain import legacy
 from slimtrain.errors import UserError
 from slimtrain.legacy.code import importer
-from tests.legacy.support import IMAGES, net_of, write
+from tests.legacy.support import HEAD, IMAGES, net_of, write
 
 
 @pytest.mark.parametrize(
@@ -78,6 +78,48 @@ def test_the_names_of_the_time_are_there(tmp_path):
     """
     module = legacy.load(write(tmp_path / "a.py", code), flags={"depth": "3", "of_the_trainer": 4})
     assert module.found == [2, 6, [0, 1], "1.15", True, 3, 0.5, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (
+            "from tensorflow.python.framework import graph_util as g\n"
+            "it = g.convert_variables_to_constants is tf.graph_util.convert_variables_to_constants",
+            True,
+        ),
+        ("from tensorflow.python.util import nest; it = nest.is_sequence([])", True),
+        ("it = slim.metrics.confusion_matrix is tf.confusion_matrix", True),
+        ("it = tf.estimator.EstimatorSpec('eval', loss=2, eval_metric_ops={}).loss", 2),
+        # The figures are those of SciPy 1.2.1.
+        ("from scipy import misc; it = misc.imresize(a, (1, 2))", [[60, 130]]),
+        (
+            "from scipy import misc; it = [misc.imresize(a, x).shape for x in (2.0, 50)]",
+            [(4, 6), (1, 1)],
+        ),
+        ("import scipy.misc; it = scipy.misc.imrotate(a, 180)", [[255, 128, 96], [64, 32, 0]]),
+        (
+            "from scipy.misc import *; imsave(png, a); it = imread(png)",
+            [[0, 32, 64], [96, 128, 255]],
+        ),
+        ("from scipy.spatial.distance import cityblock; it = cityblock(*a)", 12),
+    ],
+)
+def test_what_libraries_have_moved_or_dropped_is_there(code, expected, tmp_path):
+    head = f"{HEAD}a, png = [[0.0, 1, 2], [3, 4, 8]], __file__ + '.png'\n"
+    assert np.array_equal(legacy.load(write(tmp_path / "a.py", code, head)).it, expected)
+
+
+@pytest.mark.parametrize(
+    ("code", "cure"),
+    [
+        ("tf.control_dependencies([(tf.no_op(), tf.no_op())])", "tf.nest.flatten"),
+        ("import scipy; scipy.interpolate.interp1d([0, 0, 1], [0, 1, 2], 'slinear')", '"linear"'),
+    ],
+)
+def test_what_libraries_now_refuse_gets_the_cure(code, cure, tmp_path):
+    with pytest.raises(UserError, match=cure):
+        legacy.load(write(tmp_path / "a.py", code))
 
 
 def test_nothing_leaks_even_when_the_code_fails(tmp_path):

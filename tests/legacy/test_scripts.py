@@ -101,6 +101,32 @@ def test_the_arguments_folder_modules_and_status_are_the_scripts(tmp_path):
     }
 
 
+def test_feeds_variables_and_closing_queues_are_as_in_tensorflow_1(tmp_path):
+    code = """
+    from tensorflow.python.ops import variables
+
+    variables.Variable(0, collections=[tf.GraphKeys.LOCAL_VARIABLES])
+    assert len(tf.local_variables()) == 1
+    assert isinstance(tf.get_variable("a", [], use_resource=True), tf.Variable)
+
+    fed = tf.image.random_saturation(tf.placeholder(tf.float32, [1, 4, 4, 3]), 0.5, 1.5)
+    train = tf.train.MomentumOptimizer(0.1, 0.9).minimize(tf.reduce_sum(slim.conv2d(fed, 2, 3)))
+    batch = tf.train.batch([tf.zeros([])], 2)
+    tf.train.batch([tf.check_numerics(tf.log(0.0), "a real fault")], 2)
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        session.run(train, {fed: [[[[1, 2, 3]] * 4] * 4]})
+        filling, failing = tf.train.start_queue_runners(session)
+        session.run(batch)
+        failing.join()
+    filling.join()
+    """
+    done = run(write(tmp_path / "a.py", code), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("Exception in thread") == 1 and "a real fault" in done.stderr
+    assert "cancelled" not in done.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_script_as_it_ends_python(number, tmp_path):

@@ -65,7 +65,12 @@ def module(root: Any, slim: Callable[[str], Any]) -> Overlay:
             layers,
             nets=lambda: slim("nets"),
             layers=lambda: layers,
+            metrics=metrics,
         )
+
+    def metrics() -> _Package:
+        more = Overlay("", confusion_matrix=root.confusion_matrix, set_ops=root.sets)
+        return _Package("metrics", slim("metrics"), more)
 
     def framework() -> _Package:
         smart = root.python.framework.smart_cond
@@ -99,7 +104,7 @@ def module(root: Any, slim: Callable[[str], Any]) -> Overlay:
         keras=lambda: root.keras,
         layers=lambda: _Package("layers", slim("layers"), slim("layers.layers")),
         losses=lambda: _Package("losses", slim("losses")),
-        metrics=lambda: _Package("metrics", slim("metrics"), set_ops=lambda: root.sets),
+        metrics=metrics,
         quantize=lambda: _Package("quantize", _QUANTIZE),
         rnn=rnn,
         slim=slim_package,

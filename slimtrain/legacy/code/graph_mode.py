@@ -7,6 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import tensorflow as tf
 
@@ -42,6 +43,10 @@ _CURES = {
     r"module '(numpy|scipy|PIL)\S*' has no attribute": (
         "That library has since removed it. Use what took its place."
     ),
+    r"Can not convert a (list|tuple) into a Tensor or Operation": (
+        "Give a flat list of ops, as in `eval_op=tf.nest.flatten(updates)`."
+    ),
+    r"Expect x to not have duplicates": 'Old SciPy allowed that. Give `interp1d` kind="linear".',
     r"Could not satisfy explicit device|Cannot assign a device": (
         "Name a device that this machine has, or give the session `allow_soft_placement=True`."
     ),
@@ -49,6 +54,10 @@ _CURES = {
 }
 # Warnings that say only that the API is old, or that slim closes its summary writer twice.
 _NOISE = re.compile(r"deprecated|will be removed in|fix your imports|use a closed FileWriter")
+# What the thread of a queue raises when its session is closed under it.
+_CLOSING = re.compile(
+    r"(call|operation) was cancelled|Session has been closed|use a closed Session"
+)
 
 
 class CodeError(UserError):
@@ -98,9 +107,39 @@ def whole_process(is_verbose: bool) -> Iterator[None]:
         warnings.filterwarnings(
             "ignore", f"(?s).*({_NOISE.pattern})", module="tensorflow|slimtrain"
         )
+        _mute_closing_queues()
     tf.compat.v1.disable_v2_behavior()
+    tf.compat.v1.Variable.register(
+        internals.private_module("ops.resource_variable_ops").ResourceVariable
+    )
+    _keep_fed_tensors()
     with internals.old_classes():
         yield
+
+
+def _mute_closing_queues() -> None:
+    def is_closing(message: object) -> bool:
+        is_a_queue = threading.current_thread().name.startswith("QueueRunnerThread")
+        return is_a_queue and bool(_CLOSING.search(str(message)))
+
+    logging.getLogger("tensorflow").addFilter(lambda record: not is_closing(record.getMessage()))
+    show = threading.excepthook
+    threading.excepthook = lambda failure: is_closing(failure.exc_value) or show(failure)
+
+
+def _keep_fed_tensors() -> None:
+    """Turns off the rewrite that bypasses a fed `Identity`, and so runs what the feed replaced."""
+    session = internals.private_module("client.session").BaseSession
+    start = session.__init__
+
+    def start_safely(self: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
+        safe = tf.compat.v1.ConfigProto()
+        rewrites = safe.graph_options.rewrite_options
+        rewrites.dependency_optimization = rewrites.OFF
+        safe.MergeFrom(config or internals.private_module("eager.context").context().config)
+        start(self, target, graph, safe)
+
+    session.__init__ = start_safely
 
 
 def cure_for(error: BaseException) -> str:

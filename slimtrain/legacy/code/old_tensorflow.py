@@ -68,7 +68,7 @@ class _Module(Overlay):
             return importlib.import_module(path)
         except ImportError:
             v1 = tf.compat.v1
-            homes = (v1, v1.nn, v1.train) if is_private else ()
+            homes = (v1, v1.nn, v1.train, v1.graph_util) if is_private else ()
             return getattr(Overlay(self.__name__, *homes), name)
 
 
@@ -100,6 +100,11 @@ def tensorflow(flags: types.ModuleType, slim: Callable[[str], Any]) -> Overlay:
                 "net to --net_fn."
             ),
             ModeKeys=modes,
+            EstimatorSpec=lambda mode, predictions=None, loss=None, train_op=None, **more: (
+                types.SimpleNamespace(
+                    mode=mode, predictions=predictions, loss=loss, train_op=train_op, **more
+                )
+            ),
         ),
         "keras": _keras,
         "layers": lambda: Overlay(
@@ -110,8 +115,11 @@ def tensorflow(flags: types.ModuleType, slim: Callable[[str], Any]) -> Overlay:
         "python.ops.rnn_cell": lambda: root.nn.rnn_cell,
         "python.ops.variable_scope.variable": lambda: tf.compat.v1.Variable,
         "python.ops.variables.VariableV1": lambda: tf.compat.v1.Variable,
+        "python.util.nest.is_sequence": lambda: tf.nest.is_nested,
         "pywrap_tensorflow": lambda: root.python.pywrap_tensorflow,
     } | dict.fromkeys(("app.flags", "flags", "python.platform.flags"), lambda: flags)
+    if graph_mode.runs_a_script.is_set():  # The other class ignores `collections`.
+        additions["python.ops.variables.Variable"] = lambda: tf.compat.v1.Variable
     root: Overlay = _Module("tensorflow", tf.compat.v1, additions)
     return root
 

@@ -10,10 +10,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
+import scipy
 from absl import flags
 
 from slimtrain.errors import UserError
-from slimtrain.legacy.code import graph_mode
+from slimtrain.legacy.code import graph_mode, old_scipy
 
 
 class Overlay(types.ModuleType):
@@ -120,7 +121,7 @@ class Flags(flags.FlagValues):
 
 
 def python_and_numpy_overlays() -> dict[str, Overlay]:
-    """Returns, by name, overlays that restore what Python and NumPy have since removed."""
+    """Returns, by name, overlays that restore what Python, NumPy and SciPy have since removed."""
     numpy = {
         "Inf": np.inf,
         "Infinity": np.inf,
@@ -146,6 +147,7 @@ def python_and_numpy_overlays() -> dict[str, Overlay]:
         Overlay("numpy", np, **numpy, array=_ragged(np.array), asarray=_ragged(np.asarray)),
         Overlay("collections", collections, collections.abc),
         Overlay("inspect", inspect, getargspec=inspect.getfullargspec),
+        Overlay("scipy", scipy, misc=Overlay("scipy.misc", old_scipy)),
         Overlay("time", time, clock=time.perf_counter),
     )
     # As sources, the old names are not among those that `import *` brings.
