@@ -79,6 +79,13 @@ def test_the_queue_of_a_frozen_trainer_tells_the_size(tmp_path):
     assert tasks.load(checkpoint_path=tmp_path / "graph.pb").model.input_shape[1:] == (20, 12, 3)
 
 
+def test_a_graph_that_was_not_frozen_is_refused(tmp_path):
+    meta = SavedGraph.open(FOLDER / "fed.ckpt.meta").meta
+    (tmp_path / "graph.pb").write_bytes(meta.graph_def.SerializeToString())
+    with pytest.raises(UserError, match="the graph in --graph"):
+        tasks.load(checkpoint_path=tmp_path / "graph.pb", graph=tmp_path / "graph.pb")
+
+
 def test_a_graph_that_tells_no_size_asks_for_one(tmp_path):
     path = shapeless(tmp_path / "graph.pb", lambda x: tf.reduce_mean(window(2)(x), [1, 2], True))
     with pytest.raises(UserError, match=r"Give --\w*image_size"):

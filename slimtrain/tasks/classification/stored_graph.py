@@ -58,6 +58,11 @@ def find(draft: Draft[Any], checkpoint: Checkpoint) -> tuple[GraphBackbone | Non
         )
     if is_named or (not is_chosen and _gives_way(draft, net, checkpoint, found, others)):
         return None, {"image_size": net.image_size} if net.image_size else {}
+    if is_frozen and not net.saved.is_frozen and not checkpoint.shapes:
+        raise UserError(
+            f"{checkpoint.path} is not frozen, so it has no weights. Name its checkpoint in "
+            "--checkpoint_path, and the graph in --graph."
+        )
     log.info("The net is the graph in %s, from %s to %s.", path, net.input, net.output)
     values = {"model_name": NAME, "graph": path, "input_node": net.input, "output_node": net.output}
     return net, values | _input_flags(draft, net, checkpoint, found)
