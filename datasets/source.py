@@ -44,6 +44,7 @@ class Source:
         is_numbered: Whether the data stores the labels as numbers, and only happens to name them.
         limit_unreadable: Whether too many unreadable examples stop the run.
         is_refilled: Whether its reader has other examples in each pass, and any number of them.
+        is_indexed: Whether each example has its number under "index".
         cache: Keeps what the reader has given. It does not carry over to another reader.
         unreadable: The reason for each example that was found unreadable so far, by index.
     """
@@ -60,6 +61,7 @@ class Source:
     is_official: bool = dataclasses.field(default=False, kw_only=True)
     is_numbered: bool = dataclasses.field(default=False, kw_only=True)
     is_refilled: bool = dataclasses.field(default=False, kw_only=True)
+    is_indexed: bool = dataclasses.field(default=False, kw_only=True)
     cache: ImageCache | None = dataclasses.field(default=None, kw_only=True)
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict, init=False)
 
@@ -157,13 +159,14 @@ class Source:
     def read_with(self, read: Callable[[], Example], index: tf.Tensor) -> Example:
         """Does the same with a function that gives what the reader would."""
         example = read() if self.cache is None else self.cache.get(index, read)
-        return example if self.labels is None else {**example, "label": self._label_column[index]}
+        labelled = {} if self.labels is None else {"label": self._label_column[index]}
+        return {**example, **labelled, **self._own_number(index)}
 
     def keep(self, index: tf.Tensor, example: Example) -> None:
         """Gives the cache, in a graph, what `read_slowly` has found."""
         if self.cache is not None:
-            own = {k: x for k, x in example.items() if k != "label" or self.labels is None}
-            self.cache.put(index, own)
+            added = {*self._own_number(index), *(() if self.labels is None else ["label"])}
+            self.cache.put(index, {k: x for k, x in example.items() if k not in added})
 
     def read_slowly(self, index: int) -> dict[str, np.ndarray] | None:
         """Reads in Python what `read` cannot. Returns None for an unreadable example."""
@@ -173,7 +176,8 @@ class Source:
             except UnreadableError as error:
                 self._note_unreadable(index, str(error))
             else:
-                return example if self.labels is None else {**example, "label": self.labels[index]}
+                labelled = {} if self.labels is None else {"label": self.labels[index]}
+                return {**example, **labelled, **self._own_number(index)}
         self._check_unreadable()
         return None
 
@@ -188,6 +192,9 @@ class Source:
         except tf.errors.OpError:
             self._check_unreadable()
             raise
+
+    def _own_number(self, index: Any) -> dict[str, Any]:
+        return {"index": index} if self.is_indexed else {}
 
     def _too_many_unreadable(self) -> bool:
         count = len(self.unreadable)

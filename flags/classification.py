@@ -7,6 +7,7 @@ from slimtrain import limits
 from slimtrain.errors import UserError
 from slimtrain.flags.data import Data, LargePhotos
 from slimtrain.flags.declaring import Options, flag, redefault
+from slimtrain.flags.distillation import WITHOUT_TEACHER, Distillation
 from slimtrain.flags.effects import always, when, without
 from slimtrain.flags.evaluate import Evaluation
 from slimtrain.flags.export import Export
@@ -154,7 +155,25 @@ class OtherTargets(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifierTraining(Model, OthersWeights, OtherTargets, Augmentation, LargePhotos, TaskFlags):
+class SoftLabels(Distillation):
+    """The teacher's answers"""
+
+    teacher_temperature: float = flag(
+        1.0, "Divides its logits. Above 1, they tell more.", at_least=0.01, refused=WITHOUT_TEACHER
+    )
+    teacher_views: int | None = flag(
+        None,
+        "It answers for so many crops of each image, which the epochs take in turn. Unset, as "
+        "many as take it about as long as the training.",
+        at_least=1,
+        refused=WITHOUT_TEACHER,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierTraining(
+    Model, OthersWeights, OtherTargets, Augmentation, SoftLabels, LargePhotos, TaskFlags
+):
     """Trains or fine-tunes an image classifier. Run it again to resume."""
 
     example = (
@@ -218,6 +237,14 @@ class ClassifierTraining(Model, OthersWeights, OtherTargets, Augmentation, Large
     @property
     def simulates_int8(self) -> bool:
         return self.quantize_delay >= 0
+
+    def check(self) -> None:
+        super().check()
+        if self.teacher and self.augmentation == "slim" and self.is_users("augmentation"):
+            raise UserError(
+                "a teacher has its own preprocessing, and cannot see what --augmentation=slim "
+                "gives. Leave that out, or give another."
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,11 @@ class Export(Trained):
     format: str = flag(
         "graphdef", "What to write.", choices=("graphdef", "saved_model", "keras", "tflite", "onnx")
     )
+    weight_type: str = flag(
+        "float32",
+        "How a TFLite model stores its weights. It needs no images, and still takes floats.",
+        choices=("float32", "float16", "int8"),
+    )
     labels_file: str | None = flag(None, "The names of the classes, which the export carries.")
     write_text_graphdef: bool = flag(False, "Writes a GraphDef as text.")
     save_inference_graph: bool = flag(False, "Also writes inference_graph.pbtxt, with no weights.")

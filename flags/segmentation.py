@@ -8,6 +8,7 @@ from slimtrain import limits
 from slimtrain.errors import UserError
 from slimtrain.flags.data import MASK_DATASETS, Data, MaskLabels
 from slimtrain.flags.declaring import Options, flag, redefault
+from slimtrain.flags.distillation import Distillation
 from slimtrain.flags.effects import always, only_under, when, without
 from slimtrain.flags.evaluate import Evaluation
 from slimtrain.flags.export import Export
@@ -137,7 +138,7 @@ class Augmentation(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SegmentationTraining(MaskLabels, Common, Augmentation, Loss, Policy, Training):
+class SegmentationTraining(MaskLabels, Common, Augmentation, Distillation, Loss, Policy, Training):
     """Trains or fine-tunes a segmentation model. Run it again to resume."""
 
     example = "--dataset_dir=streets --train_logdir=runs/a --pretrained --preset=finetune"
@@ -245,7 +246,8 @@ class SegmentationTraining(MaskLabels, Common, Augmentation, Loss, Policy, Train
         if self.class_weights and self.label_weights:
             raise UserError("--class_weights and --label_weights both weigh the classes. Drop one.")
         if self.cache_features:
-            self.refuse(["image_pyramid", "quantize_delay_step"], "with --cache_features")
+            unfit = "image_pyramid", "quantize_delay_step", "teacher"
+            self.refuse(unfit, "with --cache_features")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

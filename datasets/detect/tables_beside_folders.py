@@ -113,10 +113,8 @@ def check_agreement(table: ImageTable, folders: Sequence[str | None], query: Que
             column.values
         )
         repeats = 1 < len(column.values) <= len(rows) / 2 and not column.has_fractions
-        # Such as a patient's id, whose images all lie in one class folder.
-        is_of_groups = columns.is_id(column.heading) and len(
-            {*zip(column.cells, names, strict=True)}
-        ) == len({*column.cells})
+        # Such as a patient's id, of which there are more than classes.
+        is_of_groups = columns.is_id(column.heading) and len(column.values) > len({*names})
         if is_named or (repeats and not is_of_groups and (column.heading or len(likely) == 1)):
             row = _stray_row(column.cells, names) or 0
             raise UserError(

@@ -1,6 +1,7 @@
 """Finds where each record of a TFRecord file lies, and its label. Files are scanned only once."""
 
 import contextlib
+import functools
 import inspect
 import itertools
 import zlib
@@ -115,10 +116,13 @@ def record_name(path: str, number: int) -> str:
 
 
 def _beginning(path: str) -> tuple[str, bytes | None]:
-    """Returns a file's compression and its first record.
+    """Returns a file's compression and its first record, which a remote file gives only slowly."""
+    return _read_beginning(path, repr(files.version(path)))
 
-    It tries each, since a plain file may begin with any bytes, those of gzip too.
-    """
+
+@functools.lru_cache(8)
+def _read_beginning(path: str, version: str) -> tuple[str, bytes | None]:
+    # A plain file may begin with any bytes, those of gzip too.
     for compression in ("", "GZIP", "ZLIB"):
         with contextlib.suppress(tf.errors.OpError):
             return compression, next(_iterate_records(path, compression), None)

@@ -1,6 +1,5 @@
 """The context modules that follow the backbone: ASPP, and the dense prediction cell."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from slimtrain.layers import (
@@ -9,25 +8,15 @@ from slimtrain.layers import (
     concat,
     conv,
     dropout,
-    normalize,
     resize_like,
     spatial_mean,
 )
-from slimtrain.layers.dropout_layers import ChannelDropout
 from slimtrain.nets.mobilenet.blocks import hard_sigmoid
 from slimtrain.nets.segmentation.image_level import WindowMean
 from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.separable import split_separable_conv
 
 _CELL_DEPTH = 256
-_TOKENS_KEEP_PROB = 0.7
-
-
-def standardized(s: Scope, tokens: Tensor, options: ModelOptions) -> Tensor:
-    """A transformer's channels differ widely in scale, and are many for a few masks."""
-    norm = dataclasses.replace(options.batch_norm(), center=False, scale=False)
-    x = normalize(s / "aspp_input", tokens, normalizer=norm, activation=None)
-    return ChannelDropout((s / "aspp_input/dropout").path, _TOKENS_KEEP_PROB)(x)
 
 
 def aspp(s: Scope, x: Tensor, options: ModelOptions) -> Tensor:

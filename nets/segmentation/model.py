@@ -12,6 +12,7 @@ from slimtrain import layers
 from slimtrain.errors import UserError
 from slimtrain.layers import Scope, Tensor, resize_like
 from slimtrain.layers.base import layer_name
+from slimtrain.layers.dropout_layers import ChannelDropout
 from slimtrain.layers.scope import join
 from slimtrain.nets.options import listed, positive_ints
 from slimtrain.nets.segmentation import checks, context, decoder, scales
@@ -20,6 +21,8 @@ from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.table import Variant, variant
 
 BACKBONE, MERGED = "backbone", "merged_logits"
+# A transformer has many channels for a few masks to fit.
+_TOKENS_KEEP_PROB = 0.7
 _SINGLE_SCALE_LOGITS = re.compile(r"logits_\d+\.\d\d")
 _HEAD_SCOPES = ("image_pooling", "aspp", "concat_projection", "decoder", "meta_architecture")
 
@@ -84,7 +87,7 @@ def _logits(
     scaled = keras.layers.Rescaling(factor.tolist(), offset.tolist(), dtype="float32")(images)
     x = s.end_point(row.backbone(s / row.scope, scaled, options), BACKBONE)
     if row.is_transformer:
-        x = tokens = context.standardized(s, x, options)
+        x = tokens = ChannelDropout("token_dropout", _TOKENS_KEEP_PROB)(x)
     if options.dense_prediction_cell_json:
         x = context.dense_prediction_cell(s, x, options)
     elif options.aspp_with_batch_norm:

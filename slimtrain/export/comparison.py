@@ -10,6 +10,8 @@ from slimtrain.layers.fake_quant import observing
 # Other kernels add in another order, which moves the deepest nets by up to a tenth of this.
 FLOAT_LIMIT = 1e-3
 _FEW_LEVELS = 4 / 127
+# Rounded weights move the main output. These limits tell that from a net that they have broken.
+_ROUNDED_WEIGHTS_LIMITS = {"float16": 0.05, "int8": 0.5}
 
 
 def pictures(count: int, size: tuple[int, int]) -> np.ndarray:
@@ -31,6 +33,8 @@ def compare(exportable: Exportable, trial: Trial) -> float | None:
     gaps = {name: _gap(trial.results[name], wanted) for name, wanted in expected.items()}
     main = next(iter(gaps))
     limits = dict.fromkeys(gaps, FLOAT_LIMIT)
+    if exportable.weight_type != "float32":
+        limits = {main: _ROUNDED_WEIGHTS_LIMITS[exportable.weight_type]}
     if exportable.is_quantized:
         # The least difference flips a rounding, which flips others in later layers. So two
         # sound runs can end as far apart as either is from one with unrounded activations.

@@ -56,6 +56,7 @@ class Exportable:
         metadata: What the file tells of itself besides its ports, as JSON can hold it. Of these
             keys, `class_names` and the `mean` and `std` of `preprocessing` go into TFLite's own.
         integer_ports: Whether a quantised TFLite model takes and gives int8 in place of floats.
+        weight_type: What TFLite stores a float model's kernels as: "float32", "float16" or "int8".
     """
 
     model: keras.Model
@@ -65,6 +66,7 @@ class Exportable:
     is_training: bool = False
     metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     integer_ports: bool = True
+    weight_type: str = "float32"
 
     @property
     def variables(self) -> dict[str, Variable]:

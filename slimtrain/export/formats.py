@@ -86,6 +86,7 @@ def write(
     path = check_destination(path, format)
     if format != "graphdef" and (as_text or not frozen):
         raise UserError(f"only a GraphDef can be text or lack weights, and {format} is none.")
+    check_weight_type(exportable.weight_type, format, exportable.is_quantized)
     reading = {"as_text": as_text} if format == "graphdef" else {}
     writing = {**reading, "frozen": frozen} if format == "graphdef" else {}
     # A GPU may multiply in fewer bits, which the comparison would take for a fault.
@@ -120,6 +121,14 @@ def check_destination(path: files.Path, format: str) -> str:
             "one away."
         )
     return os.path.normpath(path) if files.is_local(path) else path.rstrip("/")
+
+
+def check_weight_type(weight_type: str, format: str, is_quantized: bool) -> None:
+    """Raises `UserError` if `write` could not store a model's weights in that type."""
+    if weight_type != "float32" and format != "tflite":
+        raise UserError(f"only TFLite stores weights as {weight_type}. Use --format=tflite.")
+    if weight_type != "float32" and is_quantized:
+        raise UserError("a quantised model is int8 throughout. Leave out --weight_type.")
 
 
 def _check_folder(path: str, is_folder: bool) -> None:

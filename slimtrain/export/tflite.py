@@ -1,4 +1,4 @@
-"""A TFLite model: float32, or int8 from input to output if the model is quantised."""
+"""A TFLite model: float32, with smaller weights, or if it is quantised int8 throughout."""
 
 import dataclasses
 import itertools
@@ -28,6 +28,9 @@ def write(exportable: Exportable, path: str) -> None:
     with other_runtimes.dilating_natively(exportable.model):
         function = exportable.signature.trace(exportable.model)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], owner_of(function))
+    if exportable.weight_type != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.target_spec.supported_types = [tf.float16] * (exportable.weight_type == "float16")
     if exportable.is_quantized:
         # The converter takes the ranges from the graph's fake quantisation, and needs no data.
         converter.optimizations = [tf.lite.Optimize.DEFAULT]

@@ -34,7 +34,8 @@ class ImageRecorder:
         self.source, self.validation = source, validation
         self._thread = ThreadPoolExecutor(1)
         self._written: Future[None] | None = None
-        self.is_quick = source.num_examples <= splits.QUICK_TO_READ
+        more = task.run.unlabeled.num_examples if task.run.unlabeled else 0
+        self.is_quick = source.num_examples + more <= splits.QUICK_TO_READ
 
     def __enter__(self) -> Self:
         return self
@@ -73,6 +74,12 @@ class ImageRecorder:
         trained, held_back = ImageSet.read(source.reader), ImageSet()
         if held:
             held_back = ImageSet.read(held.reader)
+        # What a teacher has learned or labelled reaches the student too.
+        if unlabeled := self._task.run.unlabeled:
+            trained |= ImageSet.read(unlabeled.reader)
+        teacher = self._task.run.teacher
+        if theirs := teacher and teacher.weights and teacher.weights.images:
+            trained |= theirs.trained
         if weights and (before := weights.images):
             trained = before.trained | trained
             held_back = before.held_back if weights.is_resumed else held_back

@@ -76,7 +76,7 @@ def for_training(
         draft = _merged(draft, own.new_run, weights)
         draft = draft.add(Layer.CHECKPOINT, kind.flags_of(weights.checkpoint) if weights else {})
     dataset = splits.open_dataset(draft.options, kind.target_kind, weights, arrays=arrays)
-    setting = Setting(dataset, weights, replicas)
+    setting = Setting(dataset, weights, replicas, splits.unlabeled(draft.options))
     sources: Sources[Setting] = (
         (Layer.DATA, lambda x, _: labels_offset(x, weights, lambda: setting.source(x.options))),
         (Layer.DATA, _instead_of_leaked_validation),
@@ -295,8 +295,7 @@ def _value_range(draft: Draft[Training], setting: Setting) -> Values:
 def _length(draft: Draft[Training], setting: Setting) -> Values:
     """Turns epochs into steps. Each fold of a cross-validation validates at least at its end."""
     options, values = draft.options, {}
-    examples = options.num_examples or setting.source(options).num_examples
-    steps = setting.replicas.step_limit(options, examples)
+    steps = setting.replicas.step_limit(options, setting.epoch_size(options))
     if options.num_epochs is not None:
         values["max_number_of_steps"] = Completed(steps, "num_epochs")
     if options.folds and not options.eval_every_n_steps:

@@ -1,21 +1,26 @@
 """From a program's options to its dataset, and to the splits that it trains on and validates on."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from slimtrain import datasets, errors
 from slimtrain.console import log
 from slimtrain.datasets import open_data, views
 from slimtrain.datasets.formats.arrays import Arrays
+from slimtrain.datasets.listing import Folder
 from slimtrain.datasets.readers.pixel_rules import PixelRules
 from slimtrain.datasets.splits import duplicates, split_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Layer, Options
 from slimtrain.flags.data import Data, Labels, LargePhotos, MaskLabels, Pixels
+from slimtrain.flags.distillation import Distillation
 from slimtrain.flags.net_choice import NetChoice
 from slimtrain.flags.train import Training, Validation
+from slimtrain.storage import files
 from slimtrain.tasks import old_code
 from slimtrain.tasks.weights import Weights
 
@@ -45,6 +50,17 @@ def open_dataset(
         **data.pick(["dataset_name", "group_by", *Pixels.declarations(), *Labels.declarations()]),
         **options.view(MaskLabels).pick(MaskLabels.declarations()),
     )
+
+
+def unlabeled(options: Options) -> datasets.Source | None:
+    """Returns all the images below `--unlabeled_dir`, if that is set."""
+    if not (path := options.view(Distillation).unlabeled_dir):
+        return None
+    path = files.normalize(path)
+    if not (found := Folder(path).all_images if tf.io.gfile.isdir(path) else None):
+        raise UserError(f"{path} is no folder with images. Check --unlabeled_dir.")
+    source = datasets.open_files(found, rules=pixel_rules(options))
+    return dataclasses.replace(source, description=f"the images in {path}", limit_unreadable=True)
 
 
 def pixel_rules(options: Options) -> PixelRules:

@@ -42,11 +42,15 @@ class TrainingRun:
     Attributes:
         replicas: The clones and the workers that take each step.
         source: The examples that it trains on.
+        teacher: The model that it also learns from, if any.
+        unlabeled: More images, which only that labels.
         step: The train step. It is there once the model is built.
     """
 
     replicas: Replicas
     source: datasets.Source
+    teacher: "Task[Any] | None" = None
+    unlabeled: datasets.Source | None = None
     step: learning.TrainStep = dataclasses.field(init=False)
 
 

@@ -17,6 +17,8 @@ from slimtrain.tasks.classification.net_source import Net
 AT_THEIR_OWN_SCALE = ("cifarnet", "lenet")
 # The keys under which the host sends what it has drawn for an image, and for the mixing.
 _DRAWS, _MIXING = "draws", "mixing"
+# An example that has this key is seen in the view of that seed.
+VIEW_SEED = "view_seed"
 
 
 def example_transform(net: Net, prepare: Callable[..., tf.Tensor]) -> datasets.Transform:
@@ -46,10 +48,27 @@ def on_host(net: Net, rounds: bool) -> datasets.Transform | None:
     return _augmented(net, prepare)
 
 
+def view(net: Net, image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Returns the part of an image that `--augmentation` shows, unless that is slim's."""
+    if net.options.augmentation == "crop_and_flip":
+        return gentle.crop_and_flip(image, seed, keep_size=net.family in AT_THEIR_OWN_SCALE)
+    return gentle.shift(image, seed) if net.options.augmentation == "shift" else image
+
+
+def margin_arguments(net: Net, augmentation: str) -> dict[str, Any]:
+    """Evaluation cuts off a margin. After a crop, that would make all that is trained on larger."""
+    if augmentation != "crop_and_flip":
+        return {}
+    if net.family == "inception" or is_hub_model(net.family):
+        return {"crop_image": False}
+    side = max(*net.sides, vgg.USUAL_CROP)
+    return {"resize_side_min": side} if net.family in ("densenet", "vgg") else {}
+
+
 def _augmented(net: Net, finish: Callable[..., datasets.Example]) -> datasets.Transform:
-    options, family = net.options, net.family
+    options = net.options
     kind, magnitude = options.augmentation, options.randaugment_magnitude
-    arguments = _without_margin(family, max(net.sides)) if kind == "crop_and_flip" else {}
+    arguments = margin_arguments(net, kind)
 
     def prepare(example: datasets.Example, seed: tf.Tensor) -> datasets.Example:
         return example | finish(example["image"], kind == "slim", seed, **arguments)
@@ -58,24 +77,14 @@ def _augmented(net: Net, finish: Callable[..., datasets.Example]) -> datasets.Tr
         return prepare
 
     def transform(example: datasets.Example, seed: tf.Tensor) -> datasets.Example:
-        image = example["image"]
         view_seed, change_seed, family_seed = ops.split_seed(seed, 3)
-        if kind == "crop_and_flip":
-            image = gentle.crop_and_flip(image, view_seed, keep_size=family in AT_THEIR_OWN_SCALE)
-        elif kind == "shift":
-            image = gentle.shift(image, view_seed)
+        example = dict(example)
+        image = view(net, example["image"], example.pop(VIEW_SEED, view_seed))
         if magnitude:
             image = rand_augment(image, options.randaugment_layers, magnitude, change_seed)
         return prepare(example | {"image": image}, family_seed)
 
     return transform
-
-
-def _without_margin(family: str, size: int) -> dict[str, Any]:
-    """Evaluation cuts off a margin. After a crop, that would make all that is trained on larger."""
-    if family == "inception" or is_hub_model(family):
-        return {"crop_image": False}
-    return {"resize_side_min": max(size, vgg.USUAL_CROP)} if family in ("densenet", "vgg") else {}
 
 
 def batch_transform(
@@ -90,7 +99,7 @@ def batch_transform(
     def transform(batch: datasets.Example, seed: tf.Tensor) -> datasets.Example:
         drawn = mixup.draw(seed, **alphas)
         if _DRAWS in batch:
-            return batch | {_MIXING: tf.tile(drawn[None], [batch_size, 1])}
+            return batch | {_MIXING: tf.tile(drawn[None], [batch["label"].shape[0], 1])}
         return _mixed(batch, drawn, num_classes)
 
     return transform

@@ -13,6 +13,7 @@ import tensorflow as tf
 from slimtrain import checkpoints, datasets, errors, export, nets, quantization
 from slimtrain.console import log
 from slimtrain.errors import UserError
+from slimtrain.evaluation.one_pass import Arrays
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags import classification as programs
 from slimtrain.flags.classification import ClassifierTraining
@@ -21,7 +22,7 @@ from slimtrain.flags.export import Export
 from slimtrain.learning.gradients import WATCHED
 from slimtrain.model_deploy import InputContext
 from slimtrain.nets.registry import brought_weights, is_hub_model
-from slimtrain.tasks import old_code, presets
+from slimtrain.tasks import distillation, old_code, presets
 from slimtrain.tasks.answers import Values
 from slimtrain.tasks.classification import (
     added_classes,
@@ -35,7 +36,8 @@ from slimtrain.tasks.classification import (
 )
 from slimtrain.tasks.classification.features import Features, Rows
 from slimtrain.tasks.classification.head import Head, Loss
-from slimtrain.tasks.option_sources import OptionSources, Setting
+from slimtrain.tasks.classification.soft_labels import SoftLabels
+from slimtrain.tasks.option_sources import OptionSources, Setting, jpeg_decoding
 from slimtrain.tasks.task import Task, Tensors
 from slimtrain.tasks.weights import Misfit, Weights
 
@@ -96,7 +98,7 @@ class BackboneTask(Task[ClassifierTraining]):
             new_run=(
                 (Layer.FORK, old_code.fork_defaults),
                 (Layer.CHECKPOINT, stored_model.starting_flags),
-                (Layer.CHECKPOINT, net_source.jpeg_decoding),
+                (Layer.CHECKPOINT, jpeg_decoding),
             ),
             with_data=(
                 (Layer.FORK, _fork_defaults_for_slims_run),
@@ -112,7 +114,7 @@ class BackboneTask(Task[ClassifierTraining]):
                 (Layer.RUN, stored_model.left_to_export),
                 (Layer.FORK, old_code.fork_defaults),
                 (Layer.CHECKPOINT, stored_model.trained_flags),
-                (Layer.CHECKPOINT, net_source.jpeg_decoding),
+                (Layer.CHECKPOINT, jpeg_decoding),
             ),
         )
 
@@ -132,11 +134,17 @@ class BackboneTask(Task[ClassifierTraining]):
             )
         if options.is_video_model and not backbone.frames:
             raise UserError(f"{backbone.name} takes images. Leave out --is_video_model.")
-        return super().defaults(options) | {
-            "image_size": backbone.image_size or options.image_size,
-            "preprocessing_name": net_source.family(options),
-            "channels": 1 if options.use_grayscale else 3,
-        }
+        is_shifted = net_source.family(options) in augmentation.AT_THEIR_OWN_SCALE
+        views = {"augmentation": "shift" if is_shifted else "crop_and_flip"}
+        return (
+            super().defaults(options)
+            | (views if options.teacher else {})
+            | {
+                "image_size": backbone.image_size or options.image_size,
+                "preprocessing_name": net_source.family(options),
+                "channels": 1 if options.use_grayscale else 3,
+            }
+        )
 
     def build(self) -> keras.Model:
         options = self.options
@@ -209,7 +217,20 @@ class BackboneTask(Task[ClassifierTraining]):
         )
         if is_wanted and (on_host := augmentation.on_host(self.net, rounds=is_accelerated)):
             arguments["transform"] = on_host
-        return super().training_input(self.as_learned(source), **arguments)
+        if not (teacher := self.run.teacher) or self.options.dry_run:
+            return super().training_input(self.as_learned(source), **arguments)
+        columns = distillation.columns(self, teacher)
+        lesson = SoftLabels(
+            self,
+            teacher,
+            lambda outputs: self.soft_labels(teacher, outputs, columns),
+            arguments.pop("transform", None) or self.transform(is_training=True),
+        )
+        return distillation.training_input(self, self.as_learned(source), lesson, **arguments)
+
+    @abc.abstractmethod
+    def soft_labels(self, teacher: Any, outputs: Arrays, columns: list[int]) -> np.ndarray:
+        """Returns some columns of a teacher's `outputs`, as the labels that `loss_of` takes."""
 
     def as_learned(self, source: datasets.Source) -> datasets.Source:
         """Returns the examples with the labels that `loss_of` takes."""

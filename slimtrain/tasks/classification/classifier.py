@@ -74,6 +74,10 @@ class Classifier(BackboneTask, ClassTask[ClassifierTraining]):
         smoothing, weights = self.options.label_smoothing, self.options.loss_weights
         return losses.softmax_cross_entropy(labels, logits, smoothing, weights)
 
+    def soft_labels(self, teacher: Any, outputs: Arrays, columns: list[int]) -> np.ndarray:
+        logits = outputs["logits"][:, columns]
+        return tf.nn.softmax(logits / self.options.teacher_temperature).numpy()
+
     def watched(self, labels: tf.Tensor, logits: tf.Tensor) -> Tensors:
         # Of two mixed images, the one with the greater share counts.
         labels = labels if labels.dtype.is_integer else tf.argmax(labels, -1, tf.int32)

@@ -56,6 +56,7 @@ class Features:
         is_long = limit is None or limit * options.batch_size > count
         is_plain = options.augmentation == "none" and not any(changes) and not options.dry_run
         has_one_loss = "AuxLogits" not in task.model.output[1]
+        is_plain &= not options.teacher
         return is_plain and is_long and has_one_loss and count <= self._most and self._is_frozen
 
     def all(self) -> Rows:

@@ -139,11 +139,6 @@ def family(options: Any) -> str:
     return nets.spec(name).preprocessing if fork and name in nets.names() else net.preprocessing
 
 
-def jpeg_decoding(draft: Draft[Any], _: object) -> Values:
-    """A hub's models have learned from Pillow's pixels, and answer otherwise on TensorFlow's."""
-    return {"exact_jpeg": True} if is_hub_model(draft.get("model_name") or "") else {}
-
-
 def is_same_family(first: str, second: str) -> bool:
     """A fork's preprocessing is taken to be that of its namesake, if it has one."""
 

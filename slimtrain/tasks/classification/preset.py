@@ -53,6 +53,7 @@ FEWEST_SECONDS, MOST_SECONDS = 600, 4 * 3600
 # With less than this share of its epochs, or fewer images for each class, it gains little.
 LEAST_SHARE_OF_EPOCHS, FEWEST_FOR_A_CLASS = 1 / 3, 10
 FIRST_LAYERS_RATE = 0.3
+TAUGHT = {"teacher_weight": 0.75, "teacher_temperature": 2.0}
 # From this ratio of the largest class to the smallest on, accuracy would mislead.
 UNEQUAL = 3
 # On a GPU, the largest of these that takes at most this share of its memory and leaves these steps.
@@ -103,14 +104,14 @@ def choose(
     if "class_weights" not in unfit_flags:
         take(_balance(source))
     take(_basics(draft, setting, source, built, work))
-    count = draft.options.num_examples or source.num_examples
+    count = setting.epoch_size(draft.options)
     take(_for_gpus(draft.options, setting, built, count))
     steps = setting.replicas.step_limit(draft.options, count) or 0
     # A limit of 0 that the user set may yet be raised.
     if steps or draft.options.optimizer != _NO_STEPS:
         take(_freezing(draft, setting, built, steps))
         take(_rates(draft, setting, built))
-    take(_pace(draft.options, setting, source))
+    take(_pace(draft.options, setting))
     take(kind.defaults(draft.options))
     presets.announce(draft.options)
     _foretell(draft.options, setting, source, work)
@@ -144,7 +145,7 @@ def _basics(
     work: int,
 ) -> dict[str, Any]:
     options, samples = draft.options, _samples(source)
-    are_photos, count = _are_photos(samples), options.num_examples or source.num_examples
+    are_photos, count = _are_photos(samples), setting.epoch_size(options)
     exposure = EXPOSURE_OF_PHOTOS if are_photos else EXPOSURE
     wanted = min(max(round(exposure / math.sqrt(count)), FEWEST_EPOCHS), MOST_EPOCHS)
     epoch = cost.seconds(work, count, True, setting.replicas.total_clones)
@@ -155,7 +156,9 @@ def _basics(
         "fit_head": built.has_plain_head,
         "shrink_images_to": _enough_side(built, samples),
     }
-    if built.has_plain_head and "num_epochs" not in draft and "max_number_of_steps" not in draft:
+    if options.teacher:
+        values |= TAUGHT
+    elif built.has_plain_head and "num_epochs" not in draft and "max_number_of_steps" not in draft:
         is_slow = epochs < LEAST_SHARE_OF_EPOCHS * wanted
         if is_slow or count < FEWEST_FOR_A_CLASS * built.targets.count:
             cause = (
@@ -200,22 +203,25 @@ def _foretell(
     options: ClassifierTraining, setting: Setting, source: datasets.Source, work: int
 ) -> None:
     replicas, count = setting.replicas, source.num_examples
-    trained = (replicas.step_limit(options, count) or 0) * replicas.global_batch(options)
+    steps = replicas.step_limit(options, setting.epoch_size(options)) or 0
+    trained = steps * replicas.global_batch(options)
     seconds = cost.seconds(work, trained, True, replicas.total_clones)
     # Validation is taken to be a third as large.
     seconds += cost.seconds(
         work, count * (options.fit_head + (VALIDATIONS if trained else 1) / 3), False
     )
-    log.info("This should take %s.", presets.duration(seconds))
+    # A teacher gets about as long as the student.
+    log.info("This should take %s.", presets.duration(seconds * (2 if options.teacher else 1)))
 
 
-def _pace(options: ClassifierTraining, setting: Setting, source: datasets.Source) -> dict[str, Any]:
+def _pace(options: ClassifierTraining, setting: Setting) -> dict[str, Any]:
     """Returns what follows from the run's length."""
-    count = options.num_examples or source.num_examples
+    count = setting.epoch_size(options)
     steps = setting.replicas.step_limit(options, count) or 0
     epoch = setting.replicas.schedule_epoch(options, count)
     values: dict[str, Any] = {"warmup_epochs": presets.rounded(WARMUP_SHARE * steps / epoch)}
-    if is_long := steps / epoch >= MANY_EPOCHS:
+    # A teacher's answers are smooth already.
+    if (is_long := steps / epoch >= MANY_EPOCHS) and not options.teacher:
         values["label_smoothing"] = 0.1
     if is_long and options.augmentation == "crop_and_flip":
         values["randaugment_magnitude"] = 5

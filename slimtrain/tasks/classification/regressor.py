@@ -63,7 +63,7 @@ class Regressor(BackboneTask):
     other_metrics = (Metric("R2"), *(Metric(x, higher_is_better=False) for x in ("RMSE", "Loss")))
     unfit_flags = (
         *("class_weights", "labels_offset", "label_smoothing", "mixup_alpha", "cutmix_alpha"),
-        *("calibrate", "threshold", "reject", "explain", "quantize"),
+        *("calibrate", "threshold", "reject", "explain", "quantize", "teacher_temperature"),
     )
 
     def __init__(self, options: ClassifierTraining, *arguments: Any, **keywords: Any) -> None:
@@ -103,6 +103,10 @@ class Regressor(BackboneTask):
 
     def loss_of(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(tf.square(tf.cast(logits, tf.float32) - labels)) / 2
+
+    def soft_labels(self, teacher: "Regressor", outputs: Arrays, columns: list[int]) -> np.ndarray:
+        mean, std = self._scale
+        return (teacher._values(outputs)[:, columns] - mean) / std
 
     def fit_head(self, head: Head, rows: Rows, kept: int) -> None:
         """Ridge regression, under the penalty that best tells each image from the others."""

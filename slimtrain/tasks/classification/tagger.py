@@ -59,6 +59,9 @@ class Tagger(BackboneTask):
         smoothed = labels + self.options.label_smoothing * (0.5 - labels)
         return tf.reduce_mean(_losses(smoothed, tf.cast(logits, tf.float32)))
 
+    def soft_labels(self, teacher: Any, outputs: Arrays, columns: list[int]) -> np.ndarray:
+        return tf.sigmoid(outputs["logits"][:, columns] / self.options.teacher_temperature).numpy()
+
     def outputs_of(self, logits: tf.Tensor, end_points: Tensors) -> Tensors:
         shares = tf.sigmoid(logits)
         given = tf.cast(shares >= self.settings["threshold"], tf.int32)

@@ -41,6 +41,7 @@ class Features:
         if not row.backbone:
             options.refuse(["cache_features"], f"on {options.model_variant}, which is one whole")
         self._model, self._stride = model, row.stride or options.output_stride
+        self._resizes = row.is_classifier
         self._maps, self._strides = {BACKBONE: end_points[BACKBONE]}, {BACKBONE: self._stride}
         for stride, x in skip_maps(end_points, row).items():
             if stride in (options.decoder_output_stride or ()):
@@ -84,10 +85,13 @@ class Features:
                 name: layers.resize_nearest(example[name][..., None], size)[..., 0]
                 for name in example.keys() & {"label", "weight"}
             }
-            return masks | {"image": layers.resize_bilinear(example["image"], size)}
+            image = layers.resize_bilinear(example["image"], size)
+            # A classifier resizes for itself, and a second resizing would blur what it sees.
+            return masks | {"image": image, "input": example["image"] if self._resizes else image}
 
         def with_maps(batch: datasets.Example) -> datasets.Example:
-            maps = body(batch["image"], training=False).items()
+            batch = dict(batch)
+            maps = body(batch.pop("input"), training=False).items()
             halves = {name: tf.saturate_cast(x, tf.float16) for name, x in maps}
             return batch | halves | {"image": tf.cast(batch["image"] + 0.5, tf.uint8)}
 

@@ -89,9 +89,10 @@ def choose(
     size = large_images.resized(draft.options, size)
     take(_crops(draft.options, setting, size))
     step_seconds = _step_seconds(draft.options, model, setting)
-    take(_basics(draft.options, setting, source, step_seconds))
-    steps = setting.replicas.step_limit(draft.options, source.num_examples) or 0
+    take(_basics(draft.options, setting, step_seconds))
+    steps = setting.replicas.step_limit(draft.options, setting.epoch_size(draft.options)) or 0
     take(_rates(draft, setting) | _pace(draft.options, setting, steps))
+    take({"teacher_weight": TEACHER_WEIGHT} if draft.options.teacher else {})
     take(defaults(draft.options))
     presets.announce(draft.options)
     if draft.options.cache_features:
@@ -198,10 +199,8 @@ def _step_seconds(options: SegmentationTraining, model: keras.Model, setting: Se
     return replicas.config.exchange(math.ceil(seconds * 1000))[0] / 1000
 
 
-def _basics(
-    options: SegmentationTraining, setting: Setting, source: datasets.Source, step_seconds: float
-) -> dict[str, Any]:
-    count, replicas = source.num_examples, setting.replicas
+def _basics(options: SegmentationTraining, setting: Setting, step_seconds: float) -> dict[str, Any]:
+    count, replicas = setting.epoch_size(options), setting.replicas
     exposure = CACHED_EXPOSURE if options.cache_features else EXPOSURE
     wanted = exposure * math.sqrt(count) / replicas.global_batch(options)
     seconds = min(max(SECONDS_FOR_AN_IMAGE * count, FEWEST_SECONDS), MOST_SECONDS)

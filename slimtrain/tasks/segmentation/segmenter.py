@@ -24,8 +24,8 @@ from slimtrain.flags.segmentation_model import Model, Resizing
 from slimtrain.model_deploy import DeploymentConfig, InputContext
 from slimtrain.nets.segmentation.model import MERGED, last_layer_scopes
 from slimtrain.preprocessing import deeplab
-from slimtrain.tasks import class_weights, presets
-from slimtrain.tasks.option_sources import OptionSources, Setting
+from slimtrain.tasks import class_weights, distillation, presets
+from slimtrain.tasks.option_sources import OptionSources, Setting, jpeg_decoding
 from slimtrain.tasks.scores import Metric
 from slimtrain.tasks.segmentation import (
     detection,
@@ -39,6 +39,7 @@ from slimtrain.tasks.segmentation import (
     stored_model,
 )
 from slimtrain.tasks.segmentation import model as deeplab_model
+from slimtrain.tasks.segmentation.teacher_masks import TeacherMasks
 from slimtrain.tasks.signatures import ENCODED_SIGNATURE
 from slimtrain.tasks.task import Scorer, Task, Tensors
 from slimtrain.tasks.weights import Misfit, Weights
@@ -85,7 +86,10 @@ class Segmenter(Task[SegmentationTraining]):
             before_weights=(
                 (Layer.PRESET, functools.partial(presets.choose_net, field="model_variant")),
             ),
-            new_run=((Layer.CHECKPOINT, stored_model.starting_flags),),
+            new_run=(
+                (Layer.CHECKPOINT, stored_model.starting_flags),
+                (Layer.CHECKPOINT, jpeg_decoding),
+            ),
             with_data=(
                 (Layer.PRESET, functools.partial(preset.choose, defaults=cls.defaults)),
                 (Layer.DERIVED, deeplab_model.clone_batch),
@@ -174,6 +178,9 @@ class Segmenter(Task[SegmentationTraining]):
     ) -> Callable[[InputContext], tf.data.Dataset]:
         if self.options.cache_features and not self.options.dry_run:
             return self._features.training_input(source, self.transform(False), **arguments)
+        if self.run.teacher and not self.options.dry_run:
+            lesson = TeacherMasks(self, self.run.teacher, self._ignore_label)
+            return distillation.training_input(self, source, lesson, **arguments)
         return super().training_input(source, **arguments)
 
     def updates(self, steps_per_epoch: float) -> list[learning.Update]:

@@ -1,5 +1,6 @@
 """Exporting any task's model."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Callable
@@ -52,6 +53,8 @@ def export(kind: Kind | None, command: Command) -> formats.Report:
     with tf.device("CPU:0"):
         averaged = bool(options.moving_average_decay)
         exportable = export_metadata.added(task.exportable(options), task, averaged)
+        exportable = dataclasses.replace(exportable, weight_type=options.weight_type)
+        formats.check_weight_type(options.weight_type, options.format, exportable.is_quantized)
         if weights:
             _restore(task, weights, options)
         else:

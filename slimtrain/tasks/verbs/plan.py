@@ -56,7 +56,8 @@ def state(task: Task[Any], replicas: Replicas, source: datasets.Source) -> None:
         options.optimizer,
     )
     if (limit := options.max_number_of_steps) is not None:
-        steps_per_epoch = (options.num_examples or source.num_examples) / batch
+        more = task.run.unlabeled.num_examples if task.run.unlabeled else 0
+        steps_per_epoch = (options.num_examples or source.num_examples + more) / batch
         epochs = round(limit / steps_per_epoch, 2)
         log.info(
             "Length: %s, which is %g %s of %g steps.",

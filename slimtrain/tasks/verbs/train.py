@@ -15,6 +15,7 @@ from slimtrain.datasets.formats.arrays import Arrays
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft
 from slimtrain.flags.declaring import as_typed
+from slimtrain.flags.distillation import Distillation
 from slimtrain.flags.draft import Command
 from slimtrain.flags.train import Training
 from slimtrain.layers.batch_norms import batch_norms
@@ -22,7 +23,16 @@ from slimtrain.learning.resume import check_resumable
 from slimtrain.model_deploy import DeploymentConfig, InputContext, devices
 from slimtrain.report import history
 from slimtrain.storage import files
-from slimtrain.tasks import finished_run, folds, memory, outputs, resolve, splits, warm_start
+from slimtrain.tasks import (
+    distillation,
+    finished_run,
+    folds,
+    memory,
+    outputs,
+    resolve,
+    splits,
+    warm_start,
+)
 from slimtrain.tasks.image_recorder import ImageRecorder
 from slimtrain.tasks.load_weights import advising
 from slimtrain.tasks.registry import Kind
@@ -30,13 +40,14 @@ from slimtrain.tasks.replicas import Replicas
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.task import Task, TrainingRun
 from slimtrain.tasks.validation import Best, Validation
-from slimtrain.tasks.verbs import plan
+from slimtrain.tasks.verbs import plan, predict
 
 _PROFILED_STEPS = 10
 # Workers may differ in these alone.
 _PER_WORKER_FLAGS = {
     *("task", "job_name", "worker_hosts", "ps_hosts", "worker_replicas", "cluster_timeout_secs"),
-    *("train_dir", "dataset_dir", "checkpoint_path", "num_readers", "num_preprocessing_threads"),
+    *("train_dir", "dataset_dir", "checkpoint_path", "teacher", "unlabeled_dir"),
+    *("num_readers", "num_preprocessing_threads"),
 }
 
 Data = Callable[[InputContext], tf.data.Dataset]
@@ -81,16 +92,20 @@ def train(kind: Kind, command: Command, arrays: Arrays | None = None) -> Trained
     with claimed(draft.options) as replicas, contextlib.ExitStack() as caches:
         kind, options, setting = resolve.for_training(kind, draft, replicas, arrays)
         dataset, source, config = setting.dataset, setting.source(options), replicas.config
-        read = splits.as_read(source, options)
-        if _reads_again(options, replicas, source):
-            read = splits.cached(read, options, caches)
-        run = TrainingRun(replicas, read)
+        read = _as_read(source, options, replicas, caches)
+        unlabeled = setting.unlabeled and _as_read(setting.unlabeled, options, replicas, caches)
+        run = TrainingRun(replicas, read, _teacher(options), unlabeled)
         task = kind(options, kind.target_kind.of(source), setting.weights, run=run)
         _check_same_run(task)
         _agree(task, source, config)
         splits.announce("Data", source)
         log.info("Model: %s.", task)
-        examples = options.schedule_examples or options.num_examples or source.num_examples
+        if unlabeled:
+            splits.announce("Without labels", unlabeled)
+        if run.teacher:
+            distillation.columns(task, run.teacher)
+            log.info("Teacher: %s.", run.teacher)
+        examples = options.schedule_examples or setting.epoch_size(options)
         memory.check(task, options.batch_size, is_built=False)
         run.step = create_step(task, replicas, examples)
         memory.check(task, options.batch_size)
@@ -101,6 +116,7 @@ def train(kind: Kind, command: Command, arrays: Arrays | None = None) -> Trained
         with (
             memory.explaining_exhaustion(task, options.batch_size),
             read.explaining_errors(),
+            (unlabeled or read).explaining_errors(),
             ImageRecorder(task, dataset, source, validated) as recorder,
         ):
             total_loss = _fit(task, replicas, recorder, caches)
@@ -113,11 +129,24 @@ def train(kind: Kind, command: Command, arrays: Arrays | None = None) -> Trained
     return Trained(last, total_loss, folder, scores, options, dataset, config.is_chief)
 
 
-def _reads_again(options: Training, replicas: Replicas, source: datasets.Source) -> bool:
-    """Whether this process reads an image twice. Asynchronous workers read for themselves."""
-    steps = options.max_number_of_steps
+def _as_read(
+    source: datasets.Source, options: Training, replicas: Replicas, caches: contextlib.ExitStack
+) -> datasets.Source:
+    """Caches the images if this process reads one twice. Asynchronous workers read their own."""
+    steps, read = options.max_number_of_steps, splits.as_read(source, options)
     is_long = steps is None or steps * replicas.global_batch(options) > source.num_examples
-    return is_long and not replicas.config.coordinator
+    is_cached = is_long and not replicas.config.coordinator
+    return splits.cached(read, options, caches) if is_cached else read
+
+
+def _teacher(options: Training) -> Task[Any] | None:
+    if not (path := options.view(Distillation).teacher):
+        return None
+    try:
+        with console.verbosity(min(options.verbosity, -1)):
+            return predict.load(None, Command.from_keywords({"checkpoint_path": path}))[0]
+    except UserError as error:
+        raise UserError(f"--teacher cannot be loaded: {error}") from error
 
 
 def _cross_validate(
@@ -176,10 +205,9 @@ def create_step(task: Task[Any], replicas: Replicas, epoch_size: int) -> learnin
             weight.regularizer = None
     # So that a scope that matches nothing is reported under its flag's name.
     warm_start.trained_variables(model, options.trainable_scopes)
-    # A run without steps never uses the rates that these would log.
-    with console.verbosity(
-        min(options.verbosity, -1) if options.max_number_of_steps == 0 else None
-    ):
+    # A run that only fits its head never uses the rates that these would log.
+    is_head_only = options.max_number_of_steps == 0 and task.starts_trained
+    with console.verbosity(min(options.verbosity, -1) if is_head_only else None):
         updates = task.updates(replicas.schedule_epoch(options, epoch_size))
         if (factors := (options.head_rate_multiplier, options.first_layers_rate)) != (1, 1):
             updates = warm_start.with_own_rates(updates, model, task.fresh_scopes, *factors)
@@ -353,3 +381,5 @@ def _agree(task: Task[Any], source: datasets.Source, config: DeploymentConfig) -
     flags = {f"--{name}": value for name, value in values if name not in _PER_WORKER_FLAGS}
     config.check_same(flags, "Start every worker with the same flags.")
     config.check_same({"the data": source.fingerprint}, "Give every worker the same --dataset_dir.")
+    if more := task.run.unlabeled:
+        config.check_same({"--unlabeled_dir": more.fingerprint}, "Give them the same images.")
