@@ -175,6 +175,8 @@ def build(
             theirs starts afresh.
         **options: The net's own, under the original's argument names.
     """
+    if pretrained and isinstance(name, str) and is_hub_model(name):
+        describe(name)  # The record of a run need not fit the published weights.
     row = name if isinstance(name, Backbone) else spec(name)
     shape = row.input_shape if input_shape is None else tuple(input_shape)
     _check_options(row, options)

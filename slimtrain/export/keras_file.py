@@ -4,9 +4,11 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import h5py
 import keras
+import numpy as np
 import tensorflow as tf
 
 from slimtrain.errors import UserError
@@ -38,6 +40,7 @@ def read(path: str) -> Contents | None:
     with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive:
         is_ours = METADATA_FILE in archive.namelist()
         metadata = json.loads(archive.read(METADATA_FILE)) if is_ours else {}
+    is_hub_net = metadata.get("run", {}).get("net")
 
     def load() -> keras.Model:
         try:
@@ -49,6 +52,8 @@ def read(path: str) -> Contents | None:
             ) from error
 
     def tensors() -> Arrays:
+        if '"module": "keras_hub.' in _member(path, "config.json").decode() and is_hub_net:
+            return _tensors_by_layer(_member(path, "model.weights.h5"), metadata["order"])
         pairs = zip(metadata["order"], load().weights, strict=True)
         return {name: x.numpy() for name, x in pairs if name}
 
@@ -64,6 +69,33 @@ def try_out(exportable: Exportable, path: str) -> list[Trial]:
     return [Trial(signature, *_ports(model, signature), signature.run(model), title)]
 
 
+def _member(path: str, name: str) -> bytes:
+    with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive:
+        return archive.read(name)
+
+
+def _tensors_by_layer(data: bytes, names: Sequence[str]) -> Arrays:
+    """Reads the weights of a hub net of release 0.2.0, whose layers only KerasHub could load."""
+    found: dict[str, list[np.ndarray]] = {}
+
+    def key(path: str) -> str:
+        # Keras numbers unnamed layers anew in each process.
+        return re.sub(r"dense_\d+$", "dense", path)
+
+    def walk(group: h5py.Group, parents: tuple[str, ...]) -> None:
+        if own := group.get("vars"):
+            parents = (*parents, own.attrs["name"])
+            # Below the net lie our own layers, and the body with its layers.
+            path = "/".join(parents[2:]) or parents[-1].partition(".")[2]
+            found.setdefault(key(path), []).extend(own[str(i)][()] for i in range(len(own)))
+        for name in sorted(group.keys() - {"vars"}):
+            walk(group[name], parents)
+
+    with h5py.File(io.BytesIO(data)) as file:
+        walk(file, ())
+    return {name: found[key("/".join(name.split("/")[1:-1]))].pop(0) for name in names}
+
+
 def _ports(model: keras.Model, signature: Signature) -> tuple[Port, list[Port]]:
     """Returns the model's own input and output: the file has no pre- or postprocessing."""
     source = getattr(model, "inputs", [keras.Input(signature.input.shape[1:], name="images")])[0]
@@ -76,8 +108,7 @@ def _ports(model: keras.Model, signature: Signature) -> tuple[Port, list[Port]]:
 
 def _needs(path: str) -> str:
     """Says what defines the classes and the functions that a file names."""
-    with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive:
-        config = archive.read("config.json").decode()
+    config = _member(path, "config.json").decode()
     names = set(re.findall(r'"(?:registered_name|config|activation)": "(\w+>\w+)"', config))
     users = sorted(name.partition(">")[2] for name in names if not _is_ours(name))
     words = "after `import slimtrain.layers`"

@@ -15,6 +15,7 @@ from slimtrain.export.exported import Exported, open_export
 from slimtrain.flags import Options
 from slimtrain.flags.net_choice import NetChoice
 from slimtrain.nets import registry as net_registry
+from slimtrain.nets.hub import old_names
 from slimtrain.tasks import fitted_file, run_file, run_images
 from slimtrain.tasks.run_file import RunFile
 from slimtrain.tasks.run_images import RunImages
@@ -37,6 +38,13 @@ class Weights:
     run: RunFile | None = None
     published: nets.Published | None = None
     is_resumed: bool = False
+
+    def __post_init__(self) -> None:
+        if (run := self.run) and run.net and old_names.are_in(self.checkpoint):
+            checkpoint = old_names.upgraded(self.checkpoint)
+            net = old_names.upgraded_record(run.net, checkpoint, run.flags.get("image_width"))
+            object.__setattr__(self, "checkpoint", checkpoint)
+            object.__setattr__(self, "run", dataclasses.replace(run, net=net))
 
     @classmethod
     def of(cls, checkpoint: Checkpoint | str) -> Self:
