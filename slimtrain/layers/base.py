@@ -5,6 +5,7 @@ import random
 import re
 import zlib
 from collections.abc import Callable, Sequence
+from types import UnionType
 from typing import Any
 
 import keras
@@ -154,7 +155,7 @@ class SteppedLayer(ScopedLayer):
         return tf.random.fold_in(step_seed, replica * 2**32 + draws), number
 
 
-def find_layers(model: Any, kind: type) -> list[Any]:
+def find_layers(model: Any, kind: type | UnionType) -> list[Any]:
     """Returns the layers of the class `kind`, at any depth, in a model or a list of models."""
     found = (layer for net in variables.models_in(model) for layer in internals.all_layers(net))
     return [layer for layer in dict.fromkeys(found) if isinstance(layer, kind)]

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from slimtrain import variables
 from slimtrain.layers.base import SteppedLayer, find_layers, serializable
+from slimtrain.layers.channels import ChannelNorm
 from slimtrain.layers.kernels import DepthwiseConv, KernelLayer, Shape
 from slimtrain.layers.scope import Tensor
 from slimtrain.variables import Variable
@@ -16,6 +17,9 @@ from slimtrain.variables import Variable
 # A range that lags behind growing activations clips them, so it follows within some ten steps.
 _DECAY = 0.9
 _NARROWEST = 1e-5
+_DEPTHWISE = (DepthwiseConv, keras.layers.DepthwiseConv2D)
+# The layers whose kernel `RoundedKernel` can round.
+KERNELS = (KernelLayer, keras.layers.Conv2D, keras.layers.DepthwiseConv2D, keras.layers.Dense)
 
 
 class _Rounding(SteppedLayer):
@@ -105,7 +109,7 @@ class RoundedKernel(_Rounding):
     changes no rounding, and training need not fold it.
     """
 
-    def __init__(self, scope: str, layer: KernelLayer, **kwargs: Any) -> None:
+    def __init__(self, scope: str, layer: keras.Layer, **kwargs: Any) -> None:
         super().__init__(scope, **{"dtype": layer.dtype_policy, **kwargs})
         self.layer = layer
 
@@ -117,10 +121,13 @@ class RoundedKernel(_Rounding):
         kernel = self._round_after_delay(
             self._round, tf.convert_to_tensor(self.layer.kernel), training
         )
-        return self.layer.apply(x, kernel)
+        if isinstance(self.layer, KernelLayer):
+            return self.layer.apply(x, kernel)
+        with keras.StatelessScope([(self.layer.kernel, kernel)], initialize_variables=False):
+            return self.layer.call(x)
 
     def _round(self, kernel: Tensor) -> Tensor:
-        channel_axes = 2 if isinstance(self.layer, DepthwiseConv) else 1
+        channel_axes = 2 if isinstance(self.layer, _DEPTHWISE) else 1
         axes = list(range(kernel.shape.rank - channel_axes))
         level = tf.maximum(tf.reduce_max(tf.abs(kernel), axes), 1e-30) / 127
         return kernel + tf.stop_gradient(tf.round(kernel / level) * level - kernel)
@@ -164,6 +171,11 @@ def observing(model: Any) -> Iterator[dict[str, list[Tensor]]]:
     finally:
         for layer in found:
             layer.observer = None
+
+
+def has_layer_norm(model: Any) -> bool:
+    """Whether it is a net such as a transformer, of which only the kernels can work in int8."""
+    return bool(find_layers(model, ChannelNorm | keras.layers.LayerNormalization))
 
 
 def quantization_ranges(model: Any) -> dict[str, Variable]:
