@@ -10,5 +10,9 @@ setup(
     packages=find_packages(include=["slimtrain", "slimtrain.*"])
     + [f"slimtrain.{name}" for name in nested],
     package_dir={"slimtrain": "slimtrain"} | {f"slimtrain.{name}": name for name in NESTED},
-    package_data={"slimtrain": ["py.typed"], "slimtrain.report": ["templates/*"]},
+    package_data={
+        "slimtrain": ["py.typed"],
+        "slimtrain.nets": ["*.txt"],
+        "slimtrain.report": ["templates/*"],
+    },
 )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Published:
     preprocessing: str = "inception"
     labels_offset: int = 0
     class_names: Sequence[str] | None = None
+
+
+def imagenet_names(count: int) -> list[str] | None:
+    """Returns the names of ImageNet's classes, for a head of 1000 or 1001 logits."""
+    names = Path(__file__).with_name("imagenet_names.txt").read_text("utf-8").splitlines()
+    return {1000: names, 1001: ["background", *names]}.get(count)
 
 
 _STORAGE = "https://storage.googleapis.com"

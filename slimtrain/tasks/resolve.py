@@ -22,6 +22,7 @@ from slimtrain.flags.export import Export
 from slimtrain.flags.net_choice import NetChoice
 from slimtrain.flags.train import Training
 from slimtrain.nets import registry as net_registry
+from slimtrain.nets.published import imagenet_names
 from slimtrain.storage import files
 from slimtrain.tasks import class_names, old_code, registry, run_file, splits, standalone
 from slimtrain.tasks import weights as weight_files
@@ -184,6 +185,9 @@ def _named_targets(kind: Kind, draft: Draft[Any], weights: Weights) -> datasets.
         return dataclasses.replace(targets, names=weights.published.class_names)
     if count and not targets.names:
         names = class_names.beside(weights.checkpoint.path, count, offset)
+        # Evaluation matches classes by name, and ImageNet's data has other names, or none.
+        if not names and weights.published and not draft.takes("eval_dir"):
+            names = imagenet_names(count)
         return dataclasses.replace(targets, names=names)
     return targets
 

@@ -24,6 +24,15 @@ LARGE = [
     pytest.param(name, marks=pytest.mark.slow)
     for name in ("timm/resnet50.a1_in1k", "google/vit-base-patch16-224")
 ]
+HEADLESS = "google/vit-base-patch16-224-in21k"
+MORE = [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in (
+        *("microsoft/resnet-50", HEADLESS, "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"),
+        *("timm/mobilenetv3_small_100.lamb_in1k", "timm/mobilenetv4_conv_small.e2400_r224_in1k"),
+        *("timm/efficientnet_b0.ra_in1k", "timm/convnext_atto.d2_in1k"),
+    )
+]
 QUICK = ("resnet10t", "mobilenetv3_small_050", "mobilenetv4_conv_small_050")
 
 
@@ -34,7 +43,7 @@ def no_model_is_known(monkeypatch):
 
 def gap(name, key, side):
     expected = np.load(HUB / "outputs.npz")[key]
-    count = 0 if DINO in name else expected.shape[1]
+    count = 0 if name.endswith((DINO, HEADLESS)) else expected.shape[1]
     model = nets.build(name, count, input_shape=(side, side, 3), pretrained=True)
     return np.abs(model(seeded.images(side, side), training=False)[0] - expected).max()
 
@@ -45,9 +54,7 @@ def test_a_transformer_gives_pytorchs_logits_at_any_size(kind, side):
     assert gap(str(HUB / kind), f"{kind} {side}", side) < 1e-4
 
 
-@pytest.mark.parametrize(
-    "name", [RESNET, DINO, *LARGE, pytest.param("microsoft/resnet-50", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", [RESNET, DINO, *LARGE, *MORE])
 def test_a_published_model_gives_pytorchs_outputs(name):
     assert gap(f"hf://{name}", name.replace("/", "--"), 224) < 1e-4
 
@@ -145,6 +152,23 @@ def test_the_classes_are_named_by_the_models_files(photos):
         images=photos / "train" / "red" / "0.png", model_name=HUB / "vit", pretrained=True
     )
     assert sorted(one.name for one in answer.classes) == ["ant", "bee", "cat"]
+
+
+def test_imagenets_classes_have_names_and_are_scored_by_their_numbers(photos, tmp_path):
+    flags = {"model_name": f"hf://{RESNET}", "pretrained": True, "image_size": 32}
+    (answer,) = tasks.predict(images=photos / "train" / "red" / "0.png", top_k=1000, **flags)
+    names = {one.label: one.name for one in answer.classes}
+    assert (names[0], names[999]) == (
+        "tench, Tinca tinca",
+        "toilet tissue, toilet paper, bathroom tissue",
+    )
+    for label in range(1000):
+        (folder := tmp_path / f"validation/n{label:08}").mkdir(parents=True)
+        shutil.copy(photos / "train" / "red" / "0.png", folder)
+    flags["eval_image_size"] = flags.pop("image_size")
+    assert tasks.evaluate(dataset_dir=tmp_path, eval_dir=tmp_path, **flags)[
+        "Accuracy"
+    ] == pytest.approx(1e-3)
 
 
 def edit(folder, **changes):

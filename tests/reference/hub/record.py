@@ -1,4 +1,4 @@
-"""Writes this folder's models, and what PyTorch computes with them and with five real ones."""
+"""Writes this folder's models, and what PyTorch computes with them and with real ones."""
 
 import json
 import lzma
@@ -40,6 +40,11 @@ OF_TIMM = """
     tf_efficientnetv2_b0 tf_efficientnetv2_b3 tf_efficientnetv2_s tf_efficientnetv2_m
     efficientnetv2_rw_t vit_tiny_patch16_224 vit_small_patch14_dinov2 vit_small_patch14_reg4_dinov2
     vit_base_patch32_clip_224 deit_tiny_distilled_patch16_224 deit3_small_patch16_224
+""".split()
+PUBLISHED = """
+    timm/resnet18.a1_in1k timm/resnet50.a1_in1k timm/mobilenetv3_small_100.lamb_in1k
+    timm/mobilenetv4_conv_small.e2400_r224_in1k timm/efficientnet_b0.ra_in1k timm/convnext_atto.d2_in1k
+    timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k
 """.split()
 STAGES = {"hidden_sizes": [8, 16, 24, 32], "depths": [1, 2, 1, 1], "num_labels": 3}
 WIDE = SHAPE | {"intermediate_size": 16}
@@ -121,10 +126,12 @@ def main():
         resizing = {} if kind.startswith("dinov2") else {"interpolate_pos_encoding": True}
         for side in (12, 16, 28):
             outputs[f"{kind} {side}"] = model(images(side), **resizing).logits
-    for name in ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"):
+    for name in PUBLISHED:
         outputs[name] = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()(images(224))
     name = "google/vit-base-patch16-224"
     outputs[name] = transformers.ViTForImageClassification.from_pretrained(name)(images(224)).logits
+    name = "google/vit-base-patch16-224-in21k"
+    outputs[name] = transformers.AutoModel.from_pretrained(name)(images(224)).last_hidden_state[:, 0]
     name = "facebook/dinov2-small"
     outputs[name] = transformers.AutoModel.from_pretrained(name)(images(224)).pooler_output
     blocks = transformers.AutoModel.from_pretrained(name)(images(28, 42), output_hidden_states=True)
