@@ -73,7 +73,7 @@ class Repository:
                 raise
             except UserError:
                 raise error from error.__cause__
-        names = list(shards.values()) if isinstance(shards, dict) else [None]
+        names: list[Any] = list(shards.values()) if isinstance(shards, dict) else [None]
         if not all(isinstance(name, str) and name == os.path.basename(name) for name in names):
             raise DamagedFileError(
                 f"{SHARDS} of {self.name} lists no files beside it. Take another."

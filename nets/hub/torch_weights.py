@@ -29,7 +29,7 @@ _THIRDS = ("query", "key", "value")
 
 def read(repository: Repository) -> dict[str, np.ndarray]:
     """Returns all tensors in float32, by their names in a model that has no head."""
-    safetensors, tensors = extra("safetensors"), {}
+    safetensors, tensors = extra("safetensors"), dict[str, np.ndarray]()
     for path in repository.weight_files():
         try:
             with safetensors.safe_open(path, framework="np") as file:

@@ -38,7 +38,8 @@ class Tokens(ScopedLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(scope, **kwargs)
-        self.learned, self.placed, self.grid = tuple(map(tuple, learned)), placed, tuple(grid)
+        self.learned = tuple((name, count) for name, count in learned)
+        self.placed, self.grid = placed, tuple(grid)
         self.antialias, self.trains_positions = antialias, trains_positions
         self.count = sum(count for _, count in learned)
 
