@@ -43,7 +43,7 @@ def library(name: str) -> ModuleType:
 
 
 def write(exportable: Exportable, path: str) -> None:
-    _check(exportable)
+    check(exportable)
     signature, model = exportable.signature, exportable.model
     function = tf.function(lambda x: signature.function(model, x), autograph=False)
     with other_runtimes.dilating_natively(model), _unlogged(), _weights_left_in_place():
@@ -109,7 +109,7 @@ class Runtime:
         return {port.name: x for port, x in zip(self.outputs, results, strict=True)}
 
 
-def _check(exportable: Exportable) -> None:
+def check(exportable: Exportable) -> None:
     if exportable.is_quantized:
         raise UserError("an ONNX export is in float32. For int8, use --format=tflite.")
     if exportable.is_training:

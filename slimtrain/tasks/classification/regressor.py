@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from slimtrain import datasets, errors, layers
+from slimtrain import datasets, errors, export, layers
 from slimtrain.console import log
 from slimtrain.errors import UserError
 from slimtrain.evaluation import Mean
@@ -21,6 +21,7 @@ from slimtrain.evaluation.one_pass import Arrays
 from slimtrain.flags import Draft, Layer
 from slimtrain.flags.classification import ClassifierTraining
 from slimtrain.flags.draft import Values
+from slimtrain.flags.export import Export
 from slimtrain.model_deploy import DeploymentConfig
 from slimtrain.tasks.answers import Answer
 from slimtrain.tasks.classification.backbone_task import BackboneTask
@@ -63,7 +64,7 @@ class Regressor(BackboneTask):
     other_metrics = (Metric("R2"), *(Metric(x, higher_is_better=False) for x in ("RMSE", "Loss")))
     unfit_flags = (
         *("class_weights", "labels_offset", "label_smoothing", "mixup_alpha", "cutmix_alpha"),
-        *("calibrate", "threshold", "reject", "explain", "quantize"),
+        *("calibrate", "threshold", "reject", "explain"),
     )
 
     def __init__(self, options: ClassifierTraining, *arguments: Any, **keywords: Any) -> None:
@@ -96,6 +97,10 @@ class Regressor(BackboneTask):
         return layers.Net(
             model.input, (values, end_points | {STANDARDIZED: logits}), name=model.name
         )
+
+    def exportable(self, options: Export) -> export.Exportable:
+        """In int8 only the standardised values are rounded, so the file gives floats."""
+        return dataclasses.replace(super().exportable(options), integer_ports=False)
 
     def as_learned(self, source: datasets.Source) -> datasets.Source:
         assert isinstance(source, datasets.ValueSource)

@@ -12,7 +12,7 @@ from slimtrain.checkpoints import Checkpoint
 from slimtrain.console import log
 from slimtrain.datasets.formats import slim_records
 from slimtrain.errors import UserError
-from slimtrain.export import formats
+from slimtrain.export import formats, onnx_file
 from slimtrain.flags.data import Data
 from slimtrain.flags.draft import Command
 from slimtrain.flags.export import Export
@@ -52,6 +52,8 @@ def export(kind: Kind | None, command: Command) -> formats.Report:
     with tf.device("CPU:0"):
         averaged = bool(options.moving_average_decay)
         exportable = export_metadata.added(task.exportable(options), task, averaged)
+        if options.format == "onnx":
+            onnx_file.check(exportable)  # Before any calibration.
         if weights:
             _restore(task, weights, options)
         else:
