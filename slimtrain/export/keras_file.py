@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from slimtrain.errors import UserError
 from slimtrain.export.exportable import Arrays, Contents, Exportable, Port, Signature, Trial, shapes
+from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.storage import files
 from slimtrain.variables import backing
 
@@ -54,7 +55,9 @@ def read(path: str) -> Contents | None:
     def tensors() -> Arrays:
         if '"module": "keras_hub.' in _member(path, "config.json").decode() and is_hub_net:
             return _tensors_by_layer(_member(path, "model.weights.h5"), metadata["order"])
-        pairs = zip(metadata["order"], load().weights, strict=True)
+        model = load()
+        pairs = [*zip(metadata["order"], model.weights, strict=True)]
+        pairs += quantization_ranges(model).items()
         return {name: x.numpy() for name, x in pairs if name}
 
     return Contents(metadata, load, tensors)

@@ -123,6 +123,9 @@ class RoundedKernel(_Rounding):
         )
         if isinstance(self.layer, KernelLayer):
             return self.layer.apply(x, kernel)
+        if isinstance(self.layer, keras.layers.Dense) and self.layer.use_bias:
+            # TFLite would not fuse the plain sum that Keras takes, on more than two axes.
+            return self.layer.activation(tf.nn.bias_add(tf.matmul(x, kernel), self.layer.bias))
         with keras.StatelessScope([(self.layer.kernel, kernel)], initialize_variables=False):
             return self.layer.call(x)
 

@@ -20,6 +20,7 @@ from tests.support import relative_error, saved
 
 KINDS = ("zoo", "hub", "transformer", "keras", "old_code")
 TARGETS = {"classes": "colour", "tags": "tags", "values": "price"}
+PRICES = 500.5 + np.arange(9)
 CELLS = list(itertools.product(KINDS, TARGETS, FORMATS, ("float", "int8")))
 QUICK = {
     ("hub", "tags", "tflite", "int8"),
@@ -59,7 +60,7 @@ def train(photos, tmp_path_factory):
     """Trains each run once, and returns it with the flags that name its code."""
     folder = tmp_path_factory.mktemp("backbones")
     files = enumerate(sorted(photos.glob("train/*/[012].png")))
-    rows = [f"{x},{x.parent.name},{x.parent.name};{n % 2 * 'odd'},{n + 500.5}" for n, x in files]
+    rows = [f"{x},{x.parent.name},{x.parent.name};{n % 2 * 'odd'},{PRICES[n]}" for n, x in files]
     (folder / "train.csv").write_text("\n".join(["file,colour,tags,price", *rows]))
     write(folder / "small.py", NET)
     choices = {
@@ -75,6 +76,7 @@ def train(photos, tmp_path_factory):
         data = {"dataset_dir": folder / "train.csv", "label_column": TARGETS[targets]}
         flags = {"batch_size": 4, "max_number_of_steps": 2, "train_image_size": 16, "seed": 1}
         flags |= {"targets": targets, "optimizer": "sgd", "recalibrate_batch_norm": False}
+        flags |= {"learning_rate": 1e-4}
         if not run.exists():
             tasks.train("classification", train_dir=run, **data, **flags, **choices[kind], **more)
         return run, choices[kind] if kind == "old_code" else {}
@@ -87,7 +89,10 @@ def train(photos, tmp_path_factory):
 
 def answer(path, photos, **code):
     (found,) = tasks.predict(checkpoint_path=path, images=photos / "train/red/0.png", **code)
-    return found.outputs["logits"] if "logits" in found.outputs else found.outputs["values"] - 504.5
+    if "logits" in found.outputs:
+        return found.outputs["logits"]
+    # An error in a value counts against the spread of the prices, and not against their size.
+    return np.append(found.outputs["values"] - PRICES.mean(), PRICES.std())
 
 
 def marked(*cell):
