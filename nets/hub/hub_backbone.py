@@ -67,11 +67,9 @@ class HubBackbone(Backbone):
         return [join(self.scope, "logits")]
 
     def pretrained(self, sides: tuple[int, int]) -> tuple[Checkpoint, Published]:
-        repository, table = (
-            Repository(self.name, self.description.revision),
-            self._architecture.names,
-        )
-        theirs = torch_weights.read(repository)
+        repository = Repository(self.name, self.description.revision)
+        paths, table = repository.weight_files(), self._architecture.names
+        theirs = torch_weights.read(paths, self.name)
         if repository.revision:
             log.info("%s is at revision %s.", self.name, repository.revision)
         head = torch_weights.take_head(theirs, table)
@@ -81,7 +79,7 @@ class HubBackbone(Backbone):
         names = description.class_names(repository.read(CONFIG))
         names = names if names and len(names) == count else None
         published = Published(self.name, self.image_size, self.name, int(count == 1000), names)
-        return InMemory(self.name, {join(self.scope, k): x for k, x in ours.items()}), published
+        return InMemory(paths[0], {join(self.scope, k): x for k, x in ours.items()}), published
 
     @property
     def _architecture(self) -> families.Architecture:

@@ -1,13 +1,13 @@
 """Reads PyTorch's tensors from a model's safetensors, and lays them out as our variables are."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from slimtrain.checkpoints.renaming import Table, renamed
 from slimtrain.errors import DamagedFileError, UserError, listing
-from slimtrain.nets.hub.repository import Repository, extra
+from slimtrain.nets.hub.repository import extra
 
 # These follow a family's own table, which ends a name with `_` to keep it from them.
 _LAST = (
@@ -27,17 +27,17 @@ _TWO_HEADS = (("cls_classifier", "distillation_classifier"), ("head", "head_dist
 _THIRDS = ("query", "key", "value")
 
 
-def read(repository: Repository) -> dict[str, np.ndarray]:
+def read(paths: Sequence[str], name: str) -> dict[str, np.ndarray]:
     """Returns all tensors in float32, by their names in a model that has no head."""
     safetensors, tensors = extra("safetensors"), dict[str, np.ndarray]()
-    for path in repository.weight_files():
+    for path in paths:
         try:
             with safetensors.safe_open(path, framework="np") as file:
                 keys = [key for key in list(file.keys()) if not re.search(_UNUSED, key)]
                 tensors |= {re.sub(_ROOT, "", key): file.get_tensor(key) for key in keys}
         except safetensors.SafetensorError as error:
             raise DamagedFileError(
-                f"the weights of {repository.name} are damaged: {error}. Download them again."
+                f"the weights of {name} are damaged: {error}. Download them again."
             ) from error
     return {key: x.astype(np.float32, copy=False) for key, x in tensors.items()}
 
