@@ -64,6 +64,14 @@ def calibrate(model: keras.Model, batches: Iterable[Tensor]) -> None:
     _equate_near_ranges(model)
 
 
+def rounding_error(model: keras.Model, images: Tensor) -> float:
+    """Returns how far rounding the activations moves the main output, as a share of its length."""
+    rounded = keras.tree.flatten(model(images, training=False))[0]
+    with observing(model):
+        exact = keras.tree.flatten(model(images, training=False))[0]
+    return float(np.linalg.norm(rounded - exact) / max(np.linalg.norm(exact), 1e-6))
+
+
 def _equate_near_ranges(model: keras.Model) -> None:
     """Merges two nearly equal ranges with no arithmetic between them, keeping the later.
 

@@ -15,12 +15,14 @@ from slimtrain.flags.net_choice import NetChoice
 from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.layers.fake_quant import quantization_ranges
 from slimtrain.learning.recalibration import PENDING, statistics_lag
+from slimtrain.quantization.ranges import rounding_error
 from slimtrain.tasks import standalone
 from slimtrain.tasks.task import Task
 from slimtrain.tasks.weights import Weights
 
 CALIBRATION_EXAMPLES = 256
 _CALIBRATION_BATCH = 8
+_RUINOUS_ERROR = 0.3
 
 
 @contextlib.contextmanager
@@ -133,3 +135,10 @@ def _load_ranges(
         progress_bar("Calibrating", steps, "batch", iterable=batches) as bar,
     ):
         quantization.calibrate(task.model, bar)
+        error = rounding_error(task.model, next(iter(batches)))
+    if error > _RUINOUS_ERROR:
+        log.warning(
+            "rounding to int8 changes this net's outputs by %.0f%%, which can ruin its accuracy. "
+            "Evaluate it. Training with fake quantisation may mend it, or else take another net.",
+            100 * error,
+        )

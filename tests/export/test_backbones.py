@@ -158,3 +158,11 @@ def test_a_model_that_hides_its_layers_is_refused():
 
     with pytest.raises(UserError, match=r"keras.Model\(inputs, outputs\)"):
         quantization.quantize(nets.build(backbone(lambda x: keras.Model(x, Hidden()(x))), 3))
+
+
+@pytest.mark.slow
+def test_a_net_that_rounding_ruins_gets_a_warning(real, tmp_path, capfd):
+    flags = {"model_name": "hf://timm/mobilenetv3_small_100.lamb_in1k", "pretrained": True}
+    flags |= {"dataset_dir": real / "flowers", "format": "keras", "image_size": 96}
+    tasks.export(**flags, quantize=True, output_file=tmp_path / "model.keras")
+    assert "can ruin its accuracy" in capfd.readouterr().err

@@ -140,7 +140,9 @@ def test_a_float_checkpoint_is_calibrated_on_data_or_refused(float_run, photos, 
     path = tmp_path / "m.tflite"
     assert "--dataset_dir" in refusal(export_inference_graph, flags | {"output_file": path}, capfd)
     exported(tmp_path, dataset_dir=photos, **flags)
-    assert "Calibrating the ranges on 24 images" in capfd.readouterr().err
+    said = capfd.readouterr().err
+    assert "Calibrating the ranges on 24 images" in said
+    assert "ruin" not in said
     assert int8_accuracy(path, tasks.load(checkpoint_path=float_run), photos) == 1
 
 
