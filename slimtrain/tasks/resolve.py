@@ -11,6 +11,7 @@ from slimtrain import acceleration, datasets, errors
 from slimtrain.checkpoints.path_kinds import open_to_resume
 from slimtrain.console import log
 from slimtrain.datasets import checks
+from slimtrain.datasets.formats.arrays import Arrays
 from slimtrain.datasets.splits import group_names
 from slimtrain.errors import UserError
 from slimtrain.flags import Draft, Layer, Options, run_flags
@@ -50,7 +51,9 @@ class Resolved(NamedTuple):
     setting: Setting
 
 
-def for_training(kind: Kind, draft: Draft[Training], replicas: Replicas) -> Resolved:
+def for_training(
+    kind: Kind, draft: Draft[Training], replicas: Replicas, arrays: Arrays | None = None
+) -> Resolved:
     """Resolves a new or a resumed run."""
     directory = files.normalize(draft.options.train_dir)
     draft, weights = (
@@ -73,7 +76,7 @@ def for_training(kind: Kind, draft: Draft[Training], replicas: Replicas) -> Reso
         _register_net(weights)
         draft = _merged(draft, own.new_run, weights)
         draft = draft.add(Layer.CHECKPOINT, kind.flags_of(weights.checkpoint) if weights else {})
-    dataset = splits.open_dataset(draft.options, kind.target_kind, weights)
+    dataset = splits.open_dataset(draft.options, kind.target_kind, weights, arrays=arrays)
     setting = Setting(dataset, weights, replicas)
     sources: Sources[Setting] = (
         (Layer.DATA, lambda x, _: labels_offset(x, weights, lambda: setting.source(x.options))),
@@ -162,7 +165,7 @@ def _merged(draft: Draft[P], sources: Sources[T], opened: T) -> Draft[P]:
 def _register_net(weights: Weights | None) -> None:
     """A run records how to build its hub's net, so that no later verb needs the hub."""
     if weights and weights.run and weights.run.net:
-        net_registry.describe(weights.run.flags["model_name"], weights.run.net)
+        net_registry.describe(weights.run.net_name, weights.run.net)
 
 
 def _how_the_run_read(kind: Kind, draft: Draft[Any], weights: Weights) -> Values:
