@@ -7,7 +7,7 @@ from slimtrain.acceleration.windows import as_rows
 
 
 def einsum(op: tf.Operation) -> Replacements:
-    """Rewrites attention's `Einsum` as a batched matrix product: its own transposes are slow."""
+    """Rewrites the `Einsum` of Keras's attention as a batched product: its transposes are slow."""
     operands, _, result = op.get_attr("equation").decode().partition("->")
     terms = operands.split(",")
     if len(terms) != 2 or "." in operands or any(len({*t}) < len(t) for t in (*terms, result)):
