@@ -69,7 +69,7 @@ def rounding_error(model: keras.Model, images: Tensor) -> float:
     rounded = keras.tree.flatten(model(images, training=False))[0]
     with observing(model):
         exact = keras.tree.flatten(model(images, training=False))[0]
-    return float(np.linalg.norm(rounded - exact) / max(np.linalg.norm(exact), 1e-6))
+    return float(np.linalg.norm(rounded - exact) / (np.linalg.norm(exact) + 1e-6))
 
 
 def _equate_near_ranges(model: keras.Model) -> None:
