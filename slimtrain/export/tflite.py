@@ -19,6 +19,7 @@ from slimtrain.errors import UserError
 from slimtrain.export import other_runtimes, tflite_metadata
 from slimtrain.export.exportable import Call, Contents, Exportable, Port, Trial
 from slimtrain.export.saved_model import owner_of
+from slimtrain.layers.fake_quant import has_layer_norm
 from slimtrain.storage import files
 
 METADATA_KEY = b"slimtrain"
@@ -39,7 +40,7 @@ def write(exportable: Exportable, path: str) -> None:
         if exportable.integer_ports and all(x.dtype.is_floating for x in function.outputs):
             converter.inference_output_type = tf.int8
     model = flatbuffer_utils.convert_bytearray_to_object(bytearray(_convert(converter)))
-    if exportable.is_quantized:
+    if exportable.is_quantized and not has_layer_norm(exportable.model):
         _check_integer(model)
     _name_tensors(model, list(function.structured_outputs))
     _describe(model, exportable)
@@ -104,9 +105,10 @@ def _check_integer(model: schema.ModelT) -> None:
     def is_float(op: schema.OperatorT) -> bool:
         return bool(floats.intersection(op.inputs) and floats.intersection(op.outputs))
 
-    # What scales a float input, before its first rounding, is no part of the net.
-    later = itertools.dropwhile(is_float, graph.operators)
-    ops = {flatbuffer_utils.opcode_to_name(model, op.opcodeIndex) for op in filter(is_float, later)}
+    # What scales a float input or output, outside all rounding, is no part of the net.
+    later = [*itertools.dropwhile(is_float, graph.operators)]
+    inner = itertools.dropwhile(is_float, reversed(later))
+    ops = {flatbuffer_utils.opcode_to_name(model, op.opcodeIndex) for op in filter(is_float, inner)}
     if ops:
         raise UserError(
             f"TFLite cannot do this net's {', '.join(sorted(ops))} in int8. Leave out --quantize, "

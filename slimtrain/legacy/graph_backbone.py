@@ -82,7 +82,7 @@ class GraphBackbone(nets.Backbone):
         return sides[-1] or 0 if set(sides[:-1]) <= {1} else 0
 
     @functools.cached_property
-    def pixel_scale(self) -> str | None:
+    def implied_family(self) -> str | None:
         """Is "raw" if the graph itself rescales pixels from 0 to 255, and None if unknown."""
         computation = self._as_saved.inference.computation
         later = computation.after(computation.ops(*LAYERS))

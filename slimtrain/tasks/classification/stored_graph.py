@@ -144,7 +144,7 @@ def _computes(net: GraphBackbone, identity: Identity, checkpoint: Checkpoint) ->
 def _input_flags(
     draft: Draft[Any], net: GraphBackbone, checkpoint: Checkpoint, found: Sequence[Identity]
 ) -> dict[str, Any]:
-    family, size = net.pixel_scale, net.image_size
+    family, size = net.implied_family, net.image_size
     if found:
         family = family or recognition.preprocessing_name(checkpoint, found[0])
         told, grounds = recognition.image_size(checkpoint, found[0])

@@ -13,7 +13,7 @@ from slimtrain.checkpoints import Checkpoint
 from slimtrain.console import log
 from slimtrain.datasets.formats import slim_records
 from slimtrain.errors import UserError
-from slimtrain.export import formats
+from slimtrain.export import formats, onnx_file
 from slimtrain.flags.data import Data
 from slimtrain.flags.draft import Command
 from slimtrain.flags.export import Export
@@ -55,6 +55,8 @@ def export(kind: Kind | None, command: Command) -> formats.Report:
         exportable = export_metadata.added(task.exportable(options), task, averaged)
         exportable = dataclasses.replace(exportable, weight_type=options.weight_type)
         formats.check_weight_type(options.weight_type, options.format, exportable.is_quantized)
+        if options.format == "onnx":
+            onnx_file.check(exportable)  # Before any calibration.
         if weights:
             _restore(task, weights, options)
         else:
