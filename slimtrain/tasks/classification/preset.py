@@ -152,7 +152,7 @@ def _basics(
     # Workers may have other cores, and must agree.
     epoch = setting.replicas.config.exchange(round(epoch * 1000))[0] / 1000 or epoch
     epochs = min(wanted, int(min(max(count, FEWEST_SECONDS), MOST_SECONDS) / epoch))
-    values = {
+    values: dict[str, Any] = {
         "fit_head": built.has_plain_head,
         "shrink_images_to": _enough_side(built, samples),
     }

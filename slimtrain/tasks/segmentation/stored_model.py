@@ -39,10 +39,11 @@ def starting_flags(draft: Draft[SegmentationTraining], weights: Weights | None) 
     if (run := weights.run) and run.task == TASK:
         return _at_own_stride(draft, run, run.values_of(SegmentationTraining, MODEL_FLAGS))
     shapes = weights.checkpoint.shapes
-    if "model_variant" in draft and nets.segmentation.variant(options.model_variant).is_classifier:
-        return {}
     if run and not detection.variant_of(shapes):
+        _check_variant(draft, run.net_name)
         return _classifier_as_backbone(run)
+    if nets.segmentation.variant(options.model_variant).is_classifier:
+        return {}
     found = detection.detect(shapes, options.output_stride)
     found = found or (detection.backbone_in(shapes) if options.preset else None)
     return _detected_flags(draft, found) if found else {}
