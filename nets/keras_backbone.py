@@ -26,9 +26,12 @@ class KerasBackbone(Backbone):
     def apply(
         self, s: layers.Scope, images: layers.Tensor, num_classes: int, **options: Any
     ) -> layers.Tensor:
-        body = self.body(images)
+        # A segmenter has layers before the body, which are not the body's own.
+        is_first = keras.utils.get_source_inputs(images)[0] is images
+        body = self.body(images if is_first else keras.Input(images.shape[1:]))
         adopt(body, s)
-        x = s.end_point(body.outputs[0], "body")
+        outputs = body.outputs if is_first else keras.tree.flatten(body(images))
+        x = s.end_point(outputs[0], "body")
         if len(x.shape) == 4:
             x = s.end_point(layers.spatial_mean(x, keepdims=False), "global_pool")
         if not num_classes:

@@ -12,6 +12,7 @@ from slimtrain import layers
 from slimtrain.errors import UserError
 from slimtrain.layers import Scope, Tensor, resize_like
 from slimtrain.layers.base import layer_name
+from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.layers.dropout_layers import ChannelDropout
 from slimtrain.layers.scope import join
 from slimtrain.nets.options import listed, positive_ints
@@ -66,7 +67,13 @@ def build(
     upsampled = settings.prediction_with_upsampled_logits
     merge = scales.MergedLogits(settings.merge_method, pyramid, stride, upsampled, name=MERGED)
     merged = s.end_point(merge(logits), MERGED)
-    return layers.Net(images, (merged, s.end_points), layer_name(model_variant))
+    model = layers.Net(images, (merged, s.end_points), layer_name(model_variant))
+    # A classifier's own code knows nothing of these options.
+    for norm in batch_norms(model) if row.is_classifier else ():
+        norm.decay = min(norm.decay, settings.batch_norm_decay)
+        if not settings.fine_tune_batch_norm:
+            norm.freeze_statistics()
+    return model
 
 
 def _sides(crop_size: Any) -> tuple[int | None, ...]:

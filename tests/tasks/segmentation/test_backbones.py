@@ -7,6 +7,7 @@ import pytest
 from slimtrain import datasets, nets, tasks, variables
 from slimtrain.errors import UserError
 from slimtrain.export.formats import FORMATS
+from slimtrain.layers.batch_norms import batch_norms
 from slimtrain.model_deploy import InputContext
 from slimtrain.nets import registry
 from slimtrain.nets.segmentation.any_backbone import OnGrid
@@ -112,6 +113,13 @@ def test_each_backbone_exports_what_it_predicts(kind, format, precision, train, 
     ours, theirs = (tasks.predict(checkpoint_path=x, images=image)[0] for x in (run, path))
     agreement = np.mean(ours.outputs["labels"] == theirs.outputs["labels"])
     assert agreement > (0.5 if precision == "int8" else 0.99)
+
+
+def test_batch_norms_flags_reach_a_classifiers_own_layers():
+    options = {"fine_tune_batch_norm": False, "batch_norm_decay": 0.5}
+    norms = batch_norms(nets.build_segmentation("mobilenet_v1_025", 2, crop_size=33, **options))
+    assert len(norms) > 27
+    assert {(norm.decay, norm.moves_statistics) for norm in norms} == {(0.5, False)}
 
 
 def test_a_run_of_the_classifier_picks_the_backbone(photos, shapes, tmp_path):
