@@ -203,10 +203,18 @@ def _distinct(readings: Sequence[Reading]) -> list[Reading]:
 
 def _tag_readings(columns: Sequence[Column]) -> list[Reading]:
     """Returns all the columns of yes and no together, and the others that could hold tags."""
-    ticks = [c for c in columns if all(tick(value) in (-1, 0, 1) for value in c.values)]
+    ticks = [column for column in columns if _is_of_ticks(column)]
     others = [column for column in columns if column not in ticks and not is_id(column.heading)]
     likely = [c for c in others if _holds_tags(c)] or ([] if len(ticks) > 1 else others)
     return [[column] for column in likely] + ([ticks] if ticks else [])
+
+
+def _is_of_ticks(column: Column) -> bool:
+    """One stray word among many ticks is a mistake in its line, which is then named."""
+    odd = {value for value in column.values if tick(value) not in (-1, 0, 1)}
+    strays = [cell for cell in column.cells if cell in odd]
+    is_slip = len(strays) == 1 and len(column.cells) > 4 and not table_files.is_number(strays[0])
+    return not strays or (is_slip and len(column.values) > 1)
 
 
 def _value_readings(columns: Sequence[Column]) -> list[Reading]:

@@ -157,8 +157,9 @@ def run_length_tables(catalog: Catalog, query: Query) -> DataSpec | None:
     if not splits:
         return None
     mask = next(cell for cell in header if naming.folded(cell) in _RUN_LENGTHS)
-    image = next(cell for cell in header if cell and cell != mask)
-    labels = columns.label_headings(cell for cell in header if cell != image)
+    others = [cell for cell in header if cell and cell != mask]
+    image = min(others, key=lambda cell: bool(columns.label_headings([cell])))
+    labels = columns.label_headings(cell for cell in others if cell != image)
     return DataSpec(
         "run_lengths",
         splits,

@@ -48,13 +48,27 @@ def run_lengths_with_the_class_in_the_name(root):
     write_lines(root, "train.csv", ["Image_Label,EncodedPixels", *rows])
 
 
+def run_lengths_before_the_image(root):
+    write_files(root, {"train_images/a.png": PHOTO})
+    rows = ["1 8,leaf,a.png", "15 2 19 2 23 2,stem,a.png"]
+    write_lines(root, "train.csv", ["EncodedPixels,ClassId,ImageId", *rows])
+
+
 def webdataset(root):
     write_tar(root / "train-0.tar", {"s0.input.png": PHOTO, "s0.output.png": mask(*MASK)})
     write_lines(root, "labels.txt", ["background", "leaf", "stem"])
 
 
 @pytest.mark.parametrize(
-    "write", [labelme, yolo, run_lengths, run_lengths_with_the_class_in_the_name, webdataset]
+    "write",
+    [
+        labelme,
+        yolo,
+        run_lengths,
+        run_lengths_with_the_class_in_the_name,
+        run_lengths_before_the_image,
+        webdataset,
+    ],
 )
 def test_every_kind_of_annotations_gives_the_same_mask(tmp_path, write):
     write(tmp_path)

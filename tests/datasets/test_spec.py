@@ -92,3 +92,11 @@ def test_the_spec_that_a_refusal_prints_can_be_pasted(tmp_path):
         datasets.open_dataset(tmp_path)
     write_lines(tmp_path, "data_spec.yaml", str(refusal.value).splitlines()[1:])
     assert shown(datasets.open_split(tmp_path, None)) == [(0, 0), (1, 1)]
+
+
+def test_a_stray_word_in_a_column_of_tags_is_named_and_drops_no_tag(tmp_path):
+    write_files(tmp_path, {f"{n}.png": plain(n) for n in range(6)})
+    rows = [f"{n}.png,{n % 2 if n else 'about 1'},{n // 3},{n // 2 % 2}" for n in range(6)]
+    (tmp_path / "train.csv").write_text("\n".join(["file,ant,bee,fly", *rows]))
+    with pytest.raises(UserError, match="line 2"):
+        datasets.open_dataset(tmp_path, datasets.Tags).split(None)
