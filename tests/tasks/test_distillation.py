@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -14,7 +16,8 @@ from slimtrain.errors import UserError
 from slimtrain.export.exported import open_export
 from slimtrain.flags import Layer
 from slimtrain.model_deploy import InputContext
-from tests.support import assert_same_tensors, saved
+from tests import tiny
+from tests.support import assert_same_tensors, logged, saved, words
 from tests.tasks.segmentation.support import pixels, tiny_flags
 
 
@@ -166,3 +169,23 @@ def test_the_preset_chooses_the_weight_and_the_temperature(flags, tiny_run):
 def test_what_cannot_work_says_why(changes, message, flags):
     with pytest.raises(UserError, match=message):
         tasks.train("classification", **flags | changes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"num_clones": 2, "clone_on_cpu": True, "gradient_accumulation_steps": 2},
+        {"jit_compile": True, "preprocessing_name": "inception", "cutmix_alpha": 1},
+        {"quantize_delay": 0, "class_weights": "balanced", "label_smoothing": 0.1},
+        {"use_grayscale": True, "shrink_images_to": 12, "eval_every_n_steps": 2},
+    ],
+)
+def test_an_export_teaches_beside_the_other_features(changes, flags, tmp_path):
+    teacher = tmp_path / "teacher.tflite"
+    tasks.export(checkpoint_path=flags["teacher"], format="tflite", output_file=teacher)
+    flags |= {"teacher": teacher, "import_module": tiny.__file__, "max_number_of_steps": 20}
+    program = [sys.executable, "-m", "slimtrain.train_image_classifier", "--log_every_n_steps=5"]
+    subprocess.run([*program, *words(flags | changes)], check=True)
+    first, *_, last = (x["total_loss"] for x in logged(flags["train_dir"]) if "total_loss" in x)
+    assert last < first

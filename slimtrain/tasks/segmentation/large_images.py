@@ -41,10 +41,11 @@ def sizes(source: datasets.Source) -> np.ndarray:
 def data_size(draft: Draft[SegmentationTraining], setting: Setting) -> Values:
     """Returns the size of a run's images, and unless it resizes them, their longest side."""
     options = draft.options
-    if "data_size" in draft and ("largest_side" in draft or _resizes(options)):
+    is_limited = "largest_side" in draft or _resizes(options)
+    if is_limited and "data_size" in draft:
         return {}
     size = sizes(setting.source(options)).max(0).tolist()
-    side = {} if _resizes(options) else {"largest_side": max(*size, *options.crop_size)}
+    side = {} if is_limited else {"largest_side": max(*size, *options.crop_size)}
     return {"data_size": size} | side
 
 

@@ -49,6 +49,8 @@ LIGHT_HEAD = {
 # A transformer's time grows with the square of its patches. It gets about so many, at a stride
 # within these bounds.
 PATCHES_ON_A_CPU, PATCHES_ELSEWHERE, LEAST_STRIDE, MOST_STRIDE = 1200, 4000, 8, 16
+# A few far larger images among the rest would exhaust the memory.
+MOST_OVER_MEDIAN = 1.5
 # For a head that trains on cached features. Its crops are so many strides long.
 CACHED_RATE, CACHED_EXPOSURE, CACHED_CELLS = 0.01, 1000, 12
 TEACHER_WEIGHT = 0.25
@@ -80,12 +82,12 @@ def choose(
     take(deeplab_model.clone_batch(draft, setting))
     source = setting.source(draft.options)
     take(presets.precision(config, draft.options))
-    size = np.median(large_images.sizes(source), 0)
+    size = np.median(sizes := large_images.sizes(source), 0)
     take(_net(draft.options, setting, size))
     model = deeplab_model.build(draft.options, source.num_classes or 0, is_training=False)
     take(_restoring(draft.options, model, source, weights))
     take(_caching(draft, setting, model, size))
-    take(_resizing(draft, setting, size))
+    take(_resizing(draft, setting, size, sizes.max()))
     size = large_images.resized(draft.options, size)
     take(_crops(draft.options, setting, size))
     step_seconds = _step_seconds(draft.options, model, setting)
@@ -142,7 +144,7 @@ def _caching(
 
 
 def _resizing(
-    draft: Draft[SegmentationTraining], setting: Setting, size: np.ndarray
+    draft: Draft[SegmentationTraining], setting: Setting, size: np.ndarray, longest: int
 ) -> dict[str, Any]:
     options = draft.options
     if options.min_resize_value or options.max_resize_value:
@@ -150,9 +152,11 @@ def _resizing(
     if nets.segmentation.variant(options.model_variant).is_transformer:
         # Cached features are of images as validation sees them, which averages as it shrinks.
         field = "largest_side" if options.cache_features else "max_resize_value"
-        return {field: int(scale * size.max())} if (scale := _scale(setting, size)) < 1 else {}
-    longest = MOST_CROPS * (max(options.crop_size) if "crop_size" in draft else CROP_ELSEWHERE)
-    return {"max_resize_value": longest // 2} if size.max() > longest else {}
+        scale = _scale(setting, size)
+        side = int(size.max() * (scale if scale < 1 else MOST_OVER_MEDIAN))
+        return {field: side} if longest > side else {}
+    most = MOST_CROPS * (max(options.crop_size) if "crop_size" in draft else CROP_ELSEWHERE)
+    return {"max_resize_value": most // 2} if size.max() > most else {}
 
 
 def _crops(options: SegmentationTraining, setting: Setting, size: np.ndarray) -> dict[str, Any]:

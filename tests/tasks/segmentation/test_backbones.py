@@ -1,8 +1,14 @@
 """Any classifier as the backbone, and a head that trains on cached features."""
 
+import json
+import shutil
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 from slimtrain import datasets, nets, tasks, variables
 from slimtrain.errors import UserError
@@ -15,7 +21,7 @@ from slimtrain.tasks.segmentation import features
 from slimtrain.tasks.segmentation.segmenter import Segmenter
 from tests.export.test_backbones import backbone
 from tests.nets.hub_models import HUB, write_seeded
-from tests.support import assert_same_tensors, saved
+from tests.support import assert_same_tensors, saved, words
 from tests.tasks.segmentation.support import training_options
 
 KINDS = ("transformer", "hub", "zoo", "keras")
@@ -163,3 +169,29 @@ def test_features_that_do_not_fit_in_memory_are_not_cached(train, monkeypatch):
     assert not train("transformer", "large", dry_run=True).options.cache_features
     with pytest.raises(UserError, match="do not fit in memory"):
         train("transformer", "large", cache_features=True)
+
+
+def test_a_few_huge_photos_are_scaled_down_for_a_transformer(train, shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    for path in (next(data.glob(f"{folder}/train_*0.*")) for folder in ("images", "masks")):
+        Image.open(path).resize((4900, 4100), Image.Resampling.NEAREST).save(path)
+    assert train("transformer", "huge", dataset_dir=data).options.largest_side == 73
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"num_clones": 2, "clone_on_cpu": True, "moving_average_decay": 0.9},
+        {"precision": "mixed_bfloat16", "save_summaries_images": True},
+        {"precision": "mixed_bfloat16", "cache_features": False},
+        {"jit_compile": True, "gradient_accumulation_steps": 2},
+        {"quantize_delay_step": 0},
+    ],
+)
+def test_a_transformer_trains_with_the_other_features(flags, shapes, tmp_path):
+    flags |= {"model_variant": HUB / "vit", "pretrained": True, "preset": "finetune"}
+    flags |= {"dataset_dir": shapes, "train_logdir": tmp_path, "training_number_of_steps": 2}
+    program = [sys.executable, "-m", "slimtrain.train_segmentation"]
+    subprocess.run([*program, *words(flags)], check=True)
+    assert 0 < json.loads((tmp_path / "best" / "metrics.json").read_text())["miou"] < 1

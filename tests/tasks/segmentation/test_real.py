@@ -65,3 +65,10 @@ def test_it_learns_camvid(real, tmp_path, monkeypatch):
     folders = {"checkpoint_dir": tmp_path, "eval_logdir": tmp_path, "dataset_dir": real / "camvid"}
     eval_segmentation.main(words(folders))
     assert json.loads((tmp_path / "metrics.json").read_text())["miou"] >= 0.45
+
+
+@pytest.mark.slow
+def test_todays_weights_learn_camvid_better(real, tmp_path):
+    flags = {"dataset_dir": real / "camvid", "ignore_label": 11, "train_logdir": tmp_path}
+    train_segmentation.main(words(flags | {"pretrained": True, "preset": "finetune", "seed": 0}))
+    assert json.loads((tmp_path / "best" / "metrics.json").read_text())["miou"] >= 0.72
