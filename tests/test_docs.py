@@ -101,6 +101,7 @@ def stand_ins(tiny_flags, photos, tmp_path_factory):
     """A folder with something small under each name that the manual gives to data or weights."""
     folder = tmp_path_factory.mktemp("stand_ins")
     shutil.copytree(photos / "train", folder / "photos")
+    shutil.copytree(photos / "validation", folder / "more_photos")
     tiny.write_photos(folder / "flowers", colours=tiny.COLOURS | {"a": (0,) * 3, "b": (255,) * 3})
     tiny.write_photos(folder / "digits", colours={str(n): (25 * n,) * 3 for n in range(10)})
     for name in ("rose.jpg", "street.jpg", "new_photo.jpg"):

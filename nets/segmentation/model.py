@@ -22,8 +22,8 @@ from slimtrain.nets.segmentation.model_options import ModelOptions
 from slimtrain.nets.segmentation.table import Variant, variant
 
 BACKBONE, MERGED = "backbone", "merged_logits"
-# A transformer has many channels for a few masks to fit.
-_TOKENS_KEEP_PROB = 0.7
+# A classifier has many channels for a few masks to fit.
+_CHANNELS_KEEP_PROB = 0.7
 _SINGLE_SCALE_LOGITS = re.compile(r"logits_\d+\.\d\d")
 _HEAD_SCOPES = ("image_pooling", "aspp", "concat_projection", "decoder", "meta_architecture")
 
@@ -93,8 +93,8 @@ def _logits(
     factor, offset = np.divide(1, row.deviation), -np.divide(row.mean, row.deviation)
     scaled = keras.layers.Rescaling(factor.tolist(), offset.tolist(), dtype="float32")(images)
     x = s.end_point(row.backbone(s / row.scope, scaled, options), BACKBONE)
-    if row.is_transformer:
-        x = tokens = ChannelDropout("token_dropout", _TOKENS_KEEP_PROB)(x)
+    if row.is_classifier:
+        x = features = ChannelDropout("backbone_dropout", _CHANNELS_KEEP_PROB)(x)
     if options.dense_prediction_cell_json:
         x = context.dense_prediction_cell(s, x, options)
     elif options.aspp_with_batch_norm:
@@ -106,10 +106,10 @@ def _logits(
             skips = decoder.pixel_maps(s, scaled, options) | skips
         x = s.end_point(decoder.decoder(s, x, images, skips, options), "decoder")
     x = x if options.decoder_output_is_logits else decoder.logits(s, x, num_classes, options)
-    if not row.is_transformer:
+    if not row.is_classifier:
         return x
-    # A linear layer on the tokens finds even rare classes in a few steps. The rest corrects it.
-    return x + resize_like(decoder.logits(s / "logits/tokens", tokens, num_classes, options), x)
+    # A linear layer on the features finds even rare classes in a few steps. The rest corrects it.
+    return x + resize_like(decoder.logits(s / "logits/linear", features, num_classes, options), x)
 
 
 def skip_maps(end_points: Mapping[str, Tensor], row: Variant) -> dict[int, Tensor]:

@@ -23,6 +23,9 @@ from slimtrain.tasks import warm_start
 
 # They may take this share of the memory that is free.
 _SHARE_OF_MEMORY = 0.5
+# Up to so many images are few. Their mirror images then go through the backbone too, which gives
+# other features than a mirrored map does.
+FEW_IMAGES = 200
 
 
 def freeze_backbone(model: keras.Model) -> None:
@@ -53,7 +56,8 @@ class Features:
         """Returns whether those of so many images of a size fit in memory."""
         values = sum(x.shape[-1] / self._strides[name] ** 2 for name, x in self._maps.items())
         # Each value takes two bytes, and a pixel with its label seven.
-        return count * math.prod(size) * (2 * values + 7) < _SHARE_OF_MEMORY * free_bytes()
+        each = math.prod(size) * (2 * values + 7)
+        return count * _views(count) * each < _SHARE_OF_MEMORY * free_bytes()
 
     @functools.cached_property
     def _head(self) -> keras.Model:
@@ -98,11 +102,11 @@ class Features:
         count = source.num_examples
         log.info("Computing the features of %s, once.", errors.counted(count, "image"))
         batches = datasets.evaluation_input(source, aligned, batch_size=1)
-        batches = batches.map(lambda batch: {k: x for k, x in batch.items() if k != "index"})
+        batches = batches.flat_map(lambda batch: _with_mirror_image(batch).take(_views(count)))
         results, rows = Inference(with_maps, any_size=True)(batches), list[Arrays]()
         with (
             source.explaining_errors(),
-            progress_bar("Images", count, "image", iterable=results) as bar,
+            progress_bar("Images", count * _views(count), "image", iterable=results) as bar,
         ):
             for batch in bar:
                 if not rows and not self.fit(count, batch["label"].shape[1:]):
@@ -132,3 +136,13 @@ class Features:
             return tf.cast(x, tf.int64 if name == "label" else tf.float32)
 
         return {name: window(name, x) for name, x in example.items()}
+
+
+def _views(count: int) -> int:
+    return 2 if count <= FEW_IMAGES else 1
+
+
+@tf.autograph.experimental.do_not_convert
+def _with_mirror_image(batch: datasets.Example) -> tf.data.Dataset:
+    both = {k: tf.stack([x, tf.reverse(x, [2])]) for k, x in batch.items() if k != "index"}
+    return tf.data.Dataset.from_tensor_slices(both)

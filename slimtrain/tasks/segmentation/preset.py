@@ -44,15 +44,14 @@ LIGHT_HEAD = {
     "add_image_level_feature": False,
     "aspp_with_concat_projection": False,
     "decoder_filters": 32,
-    "decoder_output_stride": [4],
 }
 # A transformer's time grows with the square of its patches. It gets about so many, at a stride
 # within these bounds.
 PATCHES_ON_A_CPU, PATCHES_ELSEWHERE, LEAST_STRIDE, MOST_STRIDE = 1200, 4000, 8, 16
 # A few far larger images among the rest would exhaust the memory.
 MOST_OVER_MEDIAN = 1.5
-# For a head that trains on cached features. Its crops are so many strides long.
-CACHED_RATE, CACHED_EXPOSURE, CACHED_CELLS = 0.01, 1000, 12
+# For a head that trains on cached features. On a transformer, a crop is so many strides long.
+CACHED_RATE, CACHED_DECAY, CACHED_EXPOSURE, CACHED_CELLS = 0.01, 0.05, 900, 12
 TEACHER_WEIGHT = 0.25
 NOT_WITH_CACHED_FEATURES = (
     *("cache_features", "trainable_scopes", "image_pyramid", "quantize_delay_step", "teacher"),
@@ -111,10 +110,11 @@ def choose(
 
 def _net(options: SegmentationTraining, setting: Setting, size: np.ndarray) -> dict[str, Any]:
     row = nets.segmentation.variant(options.model_variant)
+    values = LIGHT_HEAD | {"decoder_output_stride": sorted({*row.decoder_end_points, 4})[::-1]}
     if not row.is_transformer:
-        return dict(LIGHT_HEAD) if row.is_classifier else {}
+        return values if row.is_classifier else {}
     stride = round(math.sqrt(large_images.resized(options, size).prod() / _patches(setting)))
-    return LIGHT_HEAD | {"output_stride": min(max(stride, LEAST_STRIDE), MOST_STRIDE)}
+    return values | {"output_stride": min(max(stride, LEAST_STRIDE), MOST_STRIDE)}
 
 
 def _patches(setting: Setting) -> int:
@@ -129,14 +129,16 @@ def _scale(setting: Setting, size: np.ndarray) -> float:
 def _caching(
     draft: Draft[SegmentationTraining], setting: Setting, model: keras.Model, size: np.ndarray
 ) -> dict[str, Any]:
-    """A transformer's features are good as they are, and on a CPU it takes too long to train."""
+    """On a CPU, a transformer takes too long to train, and few images teach any body little."""
     options, config = draft.options, setting.replicas.config
     if not options.cache_features:
-        is_transformer = nets.segmentation.variant(options.model_variant).is_transformer
+        row = nets.segmentation.variant(options.model_variant)
+        count = setting.source(options).num_examples
+        is_better = row.is_transformer or (row.is_classifier and count <= features.FEW_IMAGES)
         is_ruled_out = any(field in draft for field in NOT_WITH_CACHED_FEATURES)
-        if config.has_accelerator or is_ruled_out or not is_transformer:
+        if config.has_accelerator or is_ruled_out or not is_better:
             return {}
-        count, size = setting.source(options).num_examples, size * _scale(setting, size)
+        size = size * _scale(setting, size) if row.is_transformer else size
         if not all(config.exchange(features.Features(model, options).fit(count, size))):
             return {}
     # The loss at the logits' own stride is far quicker, and so short a run needs a short memory.
@@ -238,7 +240,8 @@ def _rates(draft: Draft[SegmentationTraining], setting: Setting) -> dict[str, An
             options.optimizer == "adam" and "adam_learning_rate" not in draft
         )
     if options.cache_features:
-        return values | {"learning_rate": CACHED_RATE}
+        decay = {"weight_decay": CACHED_DECAY} if options.optimizer == "adamw" else {}
+        return values | decay | {"learning_rate": CACHED_RATE}
     # A rate that the user chose is meant for the head too.
     is_chosen = "learning_rate" in draft or "last_layer_gradient_multiplier" in draft
     if not options.initialize_last_layer and not is_chosen:

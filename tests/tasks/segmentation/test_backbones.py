@@ -92,13 +92,17 @@ def test_a_crop_of_cached_features_lies_on_its_pixels_and_its_labels(stride):
     rows, columns = np.divmod(batch["label"], 65)
     assert {*np.sign(columns[:, 0, 1] - columns[:, 0, 0])} == {-1, 1} and len({*rows[:, 0, 0]}) > 1
     np.testing.assert_array_equal(batch["image"], image[rows, columns])
-    end_points = task.model(image[None].astype(np.float32))[1]
+    end_points = task.model(np.float32([image, image[:, ::-1]]))[1]
     maps = {"backbone": ("backbone", stride), "skip4": ("layer_4/depthwise_output", 4)}
     for name, (end_point, step) in maps.items():
-        whole, cells = end_points[end_point][0].numpy(), np.s_[:, ::step, ::step]
-        assert whole.std() > 1e-3
-        expected = whole[rows[cells] // step, columns[cells] // step]
-        np.testing.assert_allclose(batch[name], expected, rtol=1e-3, atol=1e-3)
+        plain, mirrored = end_points[end_point].numpy()
+        cells = rows[:, ::step, ::step] // step, columns[:, ::step, ::step] // step
+        # Each crop holds the features of the image, or else those of its mirror image.
+        fits = [
+            np.isclose(batch[name], whole[cells], rtol=1e-3, atol=1e-3).all((1, 2, 3))
+            for whole in (plain, mirrored[:, ::-1])
+        ]
+        assert (fits[0] != fits[1]).all() and 0 < fits[0].mean() < 1
 
 
 @pytest.mark.parametrize(("size", "stride"), [((37, 49), 12), ((36, 50), 12), ((3, 5), 8)])
