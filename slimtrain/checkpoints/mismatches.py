@@ -105,7 +105,7 @@ class MissingVariablesError(UserError):
             if renamed in checkpoint:
                 return renamed
         alike = [n for n in checkpoint.shapes if n.endswith(name.rpartition("/")[2])]
-        return nearest(name, alike or checkpoint.shapes, 1)[0]
+        return next(iter(nearest(name, alike or checkpoint.shapes, 1)), "none")
 
     def _advice(self, checkpoint: Checkpoint, wanted: int) -> str:
         if any(n.endswith(":0") and n.removesuffix(":0") in checkpoint for n in self.missing):

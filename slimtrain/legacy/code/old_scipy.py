@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-__all__ = ["imread", "imresize", "imrotate", "imsave"]
-
 _FILTERS = {
     "nearest": Image.Resampling.NEAREST,
     "bilinear": Image.Resampling.BILINEAR,
