@@ -51,7 +51,7 @@ class RoundedActivations(_Rounding):
     and they have no moving averages. Both are 0 until the layer has seen data.
 
     Attributes:
-        observer: While there is one, the layer rounds nothing and tells it each batch's range.
+        observer: While there is one, the layer rounds nothing and passes it each input.
     """
 
     def __init__(self, scope: str, **kwargs: Any) -> None:
@@ -71,12 +71,12 @@ class RoundedActivations(_Rounding):
 
     def call(self, x: Tensor, training: bool | None = False) -> Tensor:
         if self.observer:
-            self.observer(_range_of(x))
+            self.observer(x)
             return x
         low, high = self.min.read_value(), self.max.read_value()
         if training:
             decay = tf.where(low < high, _DECAY, 0.0)
-            low, high = tf.unstack(decay * tf.stack([low, high]) + (1 - decay) * _range_of(x))
+            low, high = tf.unstack(decay * tf.stack([low, high]) + (1 - decay) * range_of(x))
             self.min.assign(low)
             self.max.assign(high)
         return self._round_after_delay(
@@ -94,7 +94,7 @@ class RoundedActivations(_Rounding):
         self.max.assign(store["max"][()])
 
 
-def _range_of(x: Tensor) -> Tensor:
+def range_of(x: Tensor) -> Tensor:
     """Returns the minimum and the maximum, widened to include 0, which int8 must hold exactly."""
     x = tf.stop_gradient(x)
     low, high = (tf.cast(extreme(x), tf.float32) for extreme in (tf.reduce_min, tf.reduce_max))
@@ -164,7 +164,7 @@ class UnitConv(keras.Layer):
 
 @contextlib.contextmanager
 def observing(model: Any) -> Iterator[dict[str, list[Tensor]]]:
-    """Leaves a model's activations unrounded for a while. Yields the ranges seen, by scope."""
+    """Leaves a model's activations unrounded for a while. Yields those seen, by scope."""
     found = find_layers(model, RoundedActivations)
     seen: dict[str, list[Tensor]] = {layer.scope: [] for layer in found}
     try:

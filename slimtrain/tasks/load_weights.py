@@ -22,7 +22,7 @@ from slimtrain.tasks.weights import Weights
 
 CALIBRATION_EXAMPLES = 256
 _CALIBRATION_BATCH = 8
-_RUINOUS_ERROR = 0.3
+_RUINOUS_ERROR = 0.4
 
 
 @contextlib.contextmanager
@@ -139,6 +139,7 @@ def _load_ranges(
     if error > _RUINOUS_ERROR:
         log.warning(
             "rounding to int8 changes this net's outputs by %.0f%%, which can ruin its accuracy. "
-            "Evaluate it. Training with fake quantisation may mend it, or else take another net.",
+            "Train with fake quantisation, or export with --weight_type=int8, which is as small "
+            "and rounds only the weights.",
             100 * error,
         )

@@ -184,6 +184,20 @@ def test_each_kind_of_net_becomes_int8_throughout(name, options, tmp_path):
     assert np.corrcoef(run_tflite(path, x).ravel(), np.ravel(model(x)[0]))[0, 1] > 0.98
 
 
+@pytest.mark.parametrize(("weight", "expected"), [(0.0, 1), (1.0, 1000)])
+def test_calibration_clips_outliers_unless_the_output_needs_them(weight, expected):
+    x = keras.Input((2,), name="values")
+    model = keras.Model(x, Dense("dense", 1)(x))
+    model.layers[-1].kernel.assign([[1.0], [weight]])
+    rounded = quantization.quantize(model)
+    values = np.random.default_rng(0).uniform(0, [1, 1000], (64, 2)).astype(np.float32)
+    quantization.calibrate(rounded, iter(np.split(values, 4)))
+    ranges = quantization_ranges(rounded)
+    assert ranges["quantization/values/max"].numpy() == pytest.approx(expected, rel=0.1)
+    exact = model(values).numpy()
+    np.testing.assert_allclose(rounded(values), exact, atol=0.01 * exact.max())
+
+
 def test_ranges_keep_their_names_from_one_build_to_the_next():
     def ranges(size, with_head):
         s, x = layers.Scope("Net"), keras.Input((size, size, 3), name="images")
