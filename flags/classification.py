@@ -166,6 +166,7 @@ class SoftLabels(Distillation):
         "It answers for so many crops of each image, which the epochs take in turn. Unset, as "
         "many as take it about as long as the training.",
         at_least=1,
+        at_most=limits.REPEATS,
         refused=WITHOUT_TEACHER,
     )
 

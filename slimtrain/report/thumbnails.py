@@ -17,11 +17,19 @@ class Thumbnail:
     height: int
 
 
-def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
-    """Returns uint8 pixels, grey or RGB, as RGB that fits a square of `side`."""
+def fitted(pixels: np.ndarray, side: int) -> Image.Image:
+    """Returns uint8 pixels, grey or RGB, as an RGB image whose longer side is `side`."""
     image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
-    image.thumbnail((side, side))
-    return np.asarray(image)
+    scale = side / max(image.size)
+    # Pillow's own `thumbnail` can leave a thin image no pixel at all.
+    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    kind = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BICUBIC
+    return image.resize(size, kind, reducing_gap=2)
+
+
+def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Like `fitted`, but it enlarges nothing, and returns pixels."""
+    return np.asarray(fitted(pixels, min(side, max(pixels.shape[:2]))))
 
 
 def shrink_labels(labels: np.ndarray, height: int, width: int) -> np.ndarray:

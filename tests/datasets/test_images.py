@@ -37,7 +37,7 @@ FORMATS = {
     "tiff": (encode(IMAGE, "TIFF"), PIXELS, 0),
     "bmp": (encode(IMAGE, "BMP"), PIXELS, 0),
     "bmp palette": (encode(PALETTE, "BMP"), QUANTIZED, 0),
-    "png palette": (encode(PALETTE, transparency=bytes(range(64))), QUANTIZED, 0),
+    "png palette": (encode(PALETTE, transparency=bytes(range(1, 65))), QUANTIZED, 0),
     "gif": (encode(PALETTE, "GIF", save_all=True, append_images=[IMAGE.rotate(9)]), QUANTIZED, 0),
     "webp": (encode(IMAGE, "WEBP", lossless=True), PIXELS, 0),
     "webp alpha": (encode(np.dstack([PIXELS, GRAY[..., 0]]), "WEBP", lossless=True), PIXELS, 0),

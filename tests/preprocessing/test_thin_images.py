@@ -12,7 +12,6 @@ from slimtrain.nets.hub.description import Description
 from slimtrain.preprocessing import deeplab, gentle, hub, preprocessing_factory, resized_crop
 from slimtrain.preprocessing.rand_augment import CHANGES, change
 from slimtrain.report import thumbnails
-from slimtrain.tools.check_data import sheet
 from tests.support import within_a_further_gib
 
 
@@ -75,9 +74,9 @@ def test_augmentations_and_pictures_take_little_memory(shape):
         same = [change(name, image, tf.constant(0.5)) for name in CHANGES]
         same += [gentle.shift(image, seed), gentle.crop_and_flip(image, seed, keep_size=True)]
         same += [served_images._shrunk(image, 256)]
-        pictures = thumbnails.from_pixels(pixels, 160), sheet._tile(pixels)
+        picture = thumbnails.from_pixels(pixels, 160)
     assert {tuple(one.shape) for one in same} == {shape}
-    assert all(sorted((one.width, one.height)) == [1, 160] for one in pictures)
+    assert sorted((picture.width, picture.height)) == [1, 160]
 
 
 @pytest.mark.parametrize("is_training", [False, True])

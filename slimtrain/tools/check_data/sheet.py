@@ -15,6 +15,7 @@ from slimtrain.evaluation import colormaps
 from slimtrain.flags.classification import Augmentation, ClassifierTraining
 from slimtrain.flags.data_check import DataCheck, Samples
 from slimtrain.preprocessing import deeplab
+from slimtrain.report import thumbnails
 from slimtrain.tasks.classification import augmentation
 from slimtrain.tasks.classification.classifier import Classifier
 from slimtrain.tasks.task import Task
@@ -49,7 +50,8 @@ def draw(survey: Survey, view: Viewer, seed: int) -> bytes:
         font = ImageFont.load_default(13)
         ImageDraw.Draw(strip).text((_GAP, _GAP), _caption(source, index), "black", font)
         for column, pixels in enumerate([example["image"], *views[at :: len(chosen)]]):
-            strip.paste(_tile(pixels), (_GAP + column * (_SIDE + _GAP), _CAPTION))
+            corner = _GAP + column * (_SIDE + _GAP), _CAPTION
+            strip.paste(thumbnails.fitted(pixels, _SIDE), corner)
         sheet.paste(strip, (at % _ACROSS * width, at // _ACROSS * height))
     buffer = io.BytesIO()
     sheet.save(buffer, "PNG")
@@ -77,13 +79,6 @@ def _caption(source: datasets.Source, index: int) -> str:
         label = source.labels[index]
         caption = f"{numbered(label, class_name(source, label))}: {caption}"
     return " ".join(caption.split())
-
-
-def _tile(pixels: np.ndarray) -> Image.Image:
-    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
-    scale = _SIDE / max(image.size)
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    return image.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS)
 
 
 def _seed(options: DataCheck, position: int) -> tf.Tensor:
