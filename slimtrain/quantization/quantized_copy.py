@@ -21,6 +21,7 @@ from slimtrain.layers.fake_quant import (
 from slimtrain.layers.pools import Pool
 from slimtrain.layers.resize import Resize
 from slimtrain.layers.squeeze import SpatialSqueeze
+from slimtrain.layers.tokens import Attention
 from slimtrain.nets.segmentation.scales import MergedLogits
 
 SCOPE = "quantization"
@@ -91,7 +92,12 @@ class _Rewriter:
             args = (self._rounded_once(args[0], f"{self._names[id(args[0])]}/read"),)
         if rounds and _scales_alone(operation):
             args = (UnitConv(dtype=operation.dtype_policy.name)(args[0]), *args[1:])
-        x = self._apply_copy(operation, name, *args, **kwargs)
+        if isinstance(operation, Attention):
+            # Between two rounded tensors, TFLite would round the attention's weights too, and most
+            # of them to 0. These exact factors keep it in float.
+            x = self._apply_copy(operation, name, *args[:2], args[2] * 2) * 0.5
+        else:
+            x = self._apply_copy(operation, name, *args, **kwargs)
         if activation := _separate_activation(operation):
             x = self._rounded(x, f"{name}/linear") if has_kernel or _is_ours(operation) else x
             x = self._activated(x, activation, operation.dtype_policy, name)

@@ -23,6 +23,7 @@ from slimtrain import (
 from slimtrain.errors import UserError
 from slimtrain.layers.fake_quant import RoundedActivations, RoundedKernel, quantization_ranges
 from slimtrain.layers.kernels import Dense
+from slimtrain.layers.tokens import Attention
 from tests.export.support import (
     exported,
     logits_of,
@@ -196,6 +197,20 @@ def test_calibration_clips_outliers_unless_the_output_needs_them(weight, expecte
     assert ranges["quantization/values/max"].numpy() == pytest.approx(expected, rel=0.1)
     exact = model(values).numpy()
     np.testing.assert_allclose(rounded(values), exact, atol=0.01 * exact.max())
+
+
+def test_attention_over_many_tokens_keeps_its_small_weights(tmp_path):
+    s, x = layers.Scope("Net").using(activation=None), keras.Input((1024, 8), name="tokens")
+    views = [layers.dense(s / name, x, 8) for name in ("query", "key", "value")]
+    y = layers.dense(s / "output", Attention("attention", 2)(*views), 8)
+    model = keras.Model(x, keras.layers.LayerNormalization(epsilon=1e-9)(y))
+    tokens = np.random.default_rng(0).uniform(0, 1, (2, 1024, 8)).astype(np.float32)
+    quantization.calibrate(rounded := quantization.quantize(model), [tokens])
+    spec = tf.TensorSpec([None, 1024, 8], name="input")
+    signature = export.Signature(spec, lambda model, x: {"logits": model(x)}, tokens)
+    exportable = export.Exportable(rounded, signature, integer_ports=False)
+    export.write(exportable, path := tmp_path / "m.tflite", "tflite")
+    np.testing.assert_allclose(run_tflite(path, tokens), model(tokens), atol=0.1)
 
 
 def test_ranges_keep_their_names_from_one_build_to_the_next():
