@@ -22,7 +22,7 @@ from slimtrain.tasks.weights import Weights
 
 CALIBRATION_EXAMPLES = 256
 _CALIBRATION_BATCH = 8
-_RUINOUS_ERROR = 0.4
+_RUINOUS_ERROR = 0.3
 
 
 @contextlib.contextmanager
@@ -120,7 +120,7 @@ def _load_ranges(
     stride = -(-source.num_examples // CALIBRATION_EXAMPLES)
     count = -(-source.num_examples // stride)
     log.info(
-        "The checkpoint %s. Calibrating the ranges on %s of %s.",
+        "The checkpoint %s. Calibrating the ranges on %s, from %s.",
         *(lack, errors.counted(count, "image"), source.description),
     )
     batches = datasets.evaluation_input(
@@ -135,7 +135,8 @@ def _load_ranges(
         progress_bar("Calibrating", steps, "batch", iterable=batches) as bar,
     ):
         quantization.calibrate(task.model, bar)
-        error = rounding_error(task.model, next(iter(batches)))
+        spread = batches.unbatch().shard(steps, 0).batch(_CALIBRATION_BATCH)
+        error = rounding_error(task.model, next(iter(spread)))
     if error > _RUINOUS_ERROR:
         log.warning(
             "rounding to int8 changes this net's outputs by %.0f%%, which can ruin its accuracy. "
