@@ -10,5 +10,7 @@ def test_workers_stop_early_together(processes, flags):
     flags |= {"eval_every_n_steps": 2, "early_stopping_patience": 1}
     chief, _ = (task.finish() for task in processes.cluster(trainer(flags)))
     assert f"Stopping early at step {saved(flags['train_dir'])['global_step']}:" in chief
-    for task in processes.cluster(trainer(flags)):
-        assert "this run stopped early" in task.finish()
+    before = saved(flags["train_dir"])["global_step"]
+    chief, _ = (task.finish() for task in processes.cluster(trainer(flags)))
+    assert "this run stopped early" in chief
+    assert saved(flags["train_dir"])["global_step"] == before

@@ -137,7 +137,7 @@ def test_an_archive_may_not_fill_the_disk(tmp_path, cache, monkeypatch, kind):
 def test_what_a_killed_process_left_is_cleared(tmp_path, cache):
     archive = pack(write_files(tmp_path / "in", ["a/1.png", "b/2.png"]))
     code = (
-        "import os, sys; from slimtrain import archives; "
+        "import os, sys; from slimtrain.storage import archives; "
         "os.rename = lambda *_: os._exit(9); archives.unpack(sys.argv[1])"
     )
     assert subprocess.run([sys.executable, "-c", code, archive], timeout=120).returncode == 9
