@@ -51,12 +51,12 @@ class RoundedActivations(_Rounding):
     and they have no moving averages. Both are 0 until the layer has seen data.
 
     Attributes:
-        observer: While there is one, the layer rounds nothing and passes it each input.
+        observer: While there is one, the layer rounds nothing and passes it its scope and input.
     """
 
     def __init__(self, scope: str, **kwargs: Any) -> None:
         super().__init__(scope, **{"autocast": False, **kwargs})
-        self.observer: Callable[[Tensor], None] | None = None
+        self.observer: Callable[[str, Tensor], None] | None = None
         self.min, self.max = self._add_bound("min"), self._add_bound("max")
 
     def _add_bound(self, name: str) -> tf.Variable:
@@ -71,7 +71,7 @@ class RoundedActivations(_Rounding):
 
     def call(self, x: Tensor, training: bool | None = False) -> Tensor:
         if self.observer:
-            self.observer(x)
+            self.observer(self.scope, x)
             return x
         low, high = self.min.read_value(), self.max.read_value()
         if training:
@@ -163,14 +163,15 @@ class UnitConv(keras.Layer):
 
 
 @contextlib.contextmanager
-def observing(model: Any) -> Iterator[dict[str, list[Tensor]]]:
-    """Leaves a model's activations unrounded for a while. Yields those seen, by scope."""
+def observing(
+    model: Any, observer: Callable[[str, Tensor], None] = lambda scope, x: None
+) -> Iterator[None]:
+    """Leaves a model's activations unrounded for a while, and passes each to the observer."""
     found = find_layers(model, RoundedActivations)
-    seen: dict[str, list[Tensor]] = {layer.scope: [] for layer in found}
     try:
         for layer in found:
-            layer.observer = seen[layer.scope].append
-        yield seen
+            layer.observer = observer
+        yield
     finally:
         for layer in found:
             layer.observer = None

@@ -82,8 +82,9 @@ def _assign(model: keras.Model, ranges: Sequence[tuple[float, float]]) -> None:
 
 def _observe(model: keras.Model, images: Tensor, seed: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
     """Returns each activation's extremes and its histogram."""
-    with observing(model) as seen:
-        output = keras.tree.flatten(model(images, training=False))[0]
+    seen: dict[str, list[Tensor]] = {}
+    with observing(model, lambda scope, x: seen.setdefault(scope, []).append(x)):
+        output = _main_output(model, images)
     # On average, the gradient in a random direction has the length of the whole Jacobian.
     direction = tf.random.stateless_normal(tf.shape(output), seed, dtype=output.dtype)
     gradients = tf.gradients(output, tf.nest.flatten(seen), direction, unconnected_gradients="zero")
@@ -98,10 +99,14 @@ def _observe(model: keras.Model, images: Tensor, seed: Tensor) -> dict[str, tupl
 
 def rounding_error(model: keras.Model, images: Tensor) -> float:
     """Returns how far rounding the activations moves the main output, as a share of its length."""
-    rounded = keras.tree.flatten(model(images, training=False))[0]
+    rounded = _main_output(model, images)
     with observing(model):
-        exact = keras.tree.flatten(model(images, training=False))[0]
+        exact = _main_output(model, images)
     return float(np.linalg.norm(rounded - exact) / (np.linalg.norm(exact) + 1e-6))
+
+
+def _main_output(model: keras.Model, images: Tensor) -> Tensor:
+    return keras.tree.flatten(model(images, training=False))[0]
 
 
 def _equate_near_ranges(model: keras.Model) -> None:

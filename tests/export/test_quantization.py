@@ -147,6 +147,16 @@ def test_a_float_checkpoint_is_calibrated_on_data_or_refused(float_run, photos, 
     assert int8_accuracy(path, tasks.load(checkpoint_path=float_run), photos) == 1
 
 
+def test_calibration_passes_over_unreadable_images(float_run, photos, tmp_path):
+    damaged = shutil.copytree(photos, tmp_path / "damaged")
+    # These are all that an even sample of eight would take.
+    for photo in sorted(damaged.glob("train/*/*"))[::3]:
+        photo.write_bytes(photo.read_bytes()[:50])
+    flags = {"checkpoint_path": float_run, "quantize": True, "dataset_dir": damaged}
+    path = exported(tmp_path, "tflite", **flags)
+    assert int8_accuracy(path, tasks.load(checkpoint_path=float_run), photos) == 1
+
+
 def test_slims_quantised_checkpoint_is_recalibrated(float_run, photos, tmp_path, capfd):
     theirs = {f"Tiny/Tiny/conv1/act_quant/{end}": 0.0 for end in ("min", "max")}
     path = write_checkpoint(tmp_path / "run", {}, **saved(float_run), **theirs)
